@@ -1,0 +1,48 @@
+# Tests, lint, demo and benchmark. Each target first installs what it lacks; see harness/install.sh.
+TOOLS_DIR ?= /var/tmp/outbox-tools-$(shell id -u)
+export TOOLS_DIR
+
+NEEDS := regress/harness/install.sh
+VENV := $(TOOLS_DIR)/venv/bin
+PYTHON := PYTHONPATH=$(CURDIR)/regress $(VENV)/python
+# Most end-to-end tests wait rather than compute. Each worker has servers of its own.
+WORKERS ?= 3
+PYTEST := $(PYTHON) -m pytest regress
+
+.PHONY: test test-decoder test-unit test-e2e installcheck lint demo bench soak
+
+test:
+	$(NEEDS) build postgresql python kafka test-tools
+	$(MAKE) test-decoder
+	$(MAKE) test-unit
+	$(MAKE) test-e2e
+
+test-decoder:
+	$(MAKE) -C outbox_decoder regress
+
+test-unit:
+	$(MAKE) -C shipper unit
+
+# For a part of them: make test-e2e TESTS='-k poison'
+test-e2e: all
+	$(PYTEST) --numprocesses $(WORKERS) --dist worksteal $(TESTS)
+
+lint:
+	$(NEEDS) build python lint
+	git ls-files -z '*.c' '*.h' | xargs -0 -r clang-format --dry-run --Werror
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	git ls-files -z '*.py' ':!:*/test_*.py' | xargs -0 $(VENV)/mypy
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	$(MAKE) -C outbox_decoder tidy
+	$(MAKE) -C shipper tidy
+
+bench:
+	$(NEEDS) build postgresql python kafka
+	$(MAKE) all
+	$(PYTHON) -m bench $(BENCH)
+
+soak:
+	$(NEEDS) build postgresql python kafka test-tools
+	$(MAKE) all
+	$(PYTEST) -m soak $(TESTS)
