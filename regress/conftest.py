@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from harness import SOURCES, Database, Kafka, Pipeline, Postgres, Shipper, interrupt_on_termination
+from harness.events import STRICT_TOPIC_LIMIT
 
 
 def pytest_configure() -> None:
@@ -81,3 +82,12 @@ def pipeline(bare_pipeline: Pipeline) -> Pipeline:
     """After `init`, with no shipper running yet."""
     bare_pipeline.init()
     return bare_pipeline
+
+
+@pytest.fixture
+def strict_pipeline(database: Database, kafka: Kafka, source: str) -> Iterator[Pipeline]:
+    """Like `pipeline`, with a topic that rejects an event whose padding is TOO_LARGE."""
+    topic = kafka.create_topic(config={"max.message.bytes": STRICT_TOPIC_LIMIT})
+    with Pipeline(database, kafka, source, topic) as fresh:
+        fresh.init()
+        yield fresh

@@ -27,6 +27,16 @@ test-unit:
 test-e2e: all
 	$(PYTEST) --numprocesses $(WORKERS) --dist worksteal $(TESTS)
 
+# Tests what `make install` put in place. An empty build directory leaves the server to find the installed plugin.
+installcheck:
+	$(NEEDS) postgresql python kafka test-tools
+	BUILD=/nonexistent SHIPPER=$(PREFIX)/bin/outbox-shipper $(PYTEST) -m core
+
+demo:
+	@$(NEEDS) build postgresql python
+	@$(MAKE) --silent all
+	@$(PYTHON) -u regress/demo.py
+
 lint:
 	$(NEEDS) build python lint
 	git ls-files -z '*.c' '*.h' | xargs -0 -r clang-format --dry-run --Werror

@@ -8,6 +8,7 @@ from harness.consumer import Consumer, Record
 from harness.database import Database
 from harness.events import Writer
 from harness.kafka import Broker, Kafka
+from harness.mock_kafka import MockKafka
 from harness.pipeline import SOURCES, Pipeline
 from harness.ports import free_port
 from harness.postgres import Postgres
@@ -23,6 +24,7 @@ __all__ = [
     "Consumer",
     "Database",
     "Kafka",
+    "MockKafka",
     "Pipeline",
     "Postgres",
     "Process",

@@ -29,7 +29,7 @@ class Record:
 
     @property
     def event_id(self) -> str | None:
-        return self.headers["event_id"]
+        return next((value.decode() for name, value in self.header_list if name == "event_id" and value), None)
 
     @property
     def json(self) -> Any:

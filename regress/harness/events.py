@@ -9,6 +9,9 @@ from psycopg import sql
 
 from harness.database import Connection, Database, Parameters, Query
 
+STRICT_TOPIC_LIMIT = 20_000
+TOO_LARGE = 50_000
+
 
 def incompressible(size: int, seed: int = 0) -> str:
     """`size` characters that compression shrinks by a quarter at most."""

@@ -1,5 +1,6 @@
 """One outbox, slot and topic, with the shipper between them."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from harness.consumer import Consumer, Record, first_copies
@@ -25,6 +26,14 @@ POLLED_TABLE = """
     );
     CREATE INDEX IF NOT EXISTS polled_events_unpublished ON polled_events (created_at) WHERE published_at IS NULL
 """
+
+
+@dataclass(frozen=True)
+class Commit:
+    """WAL positions on either side of a commit record."""
+
+    before: str
+    after: str
 
 
 class Pipeline(Resource):
@@ -111,3 +120,24 @@ class Pipeline(Resource):
     def has_confirmed(self, position: str) -> bool:
         query = "SELECT confirmed_flush_lsn >= %s::pg_lsn FROM pg_replication_slots WHERE slot_name = %s"
         return bool(self.database.value(query, [position, self.slot]))
+
+    def emit_tracked(self, n: int, aggregate: str = "a", **columns: Any) -> Commit:
+        with self.database.connect() as connection, connection.transaction():
+            self.emit(n, aggregate, connection=connection, **columns)
+            before = self.wal_position()
+        return Commit(before, self.wal_position())
+
+    def wait_until_confirmed(self, commit: Commit) -> None:
+        wait_for(lambda: self.has_confirmed(commit.before), "the slot to pass the event")
+
+    def wait_until_sent(self, position: str) -> None:
+        """Waits until the slot's walsender has decoded that far."""
+        query = """
+            SELECT sent_lsn >= %s::pg_lsn
+            FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid WHERE slot_name = %s
+        """
+        wait_for(lambda: self.database.value(query, [position, self.slot]), f"the walsender to reach {position}")
+
+    def route_by_type(self) -> None:
+        """Sends each event to the topic that its aggregate_type names."""
+        self.shipper.options["topic"] = "{aggregate_type}"

@@ -1,0 +1,106 @@
+"""DDL on and around the outbox while it is being shipped."""
+
+import contextlib
+
+import psycopg
+import pytest
+
+from harness import Writer, stays
+
+WAL_SOURCES = pytest.mark.sources("decoder", "pgoutput")
+LIKE_OUTBOX = "(LIKE outbox_events INCLUDING DEFAULTS)"
+
+
+@pytest.mark.core
+@WAL_SOURCES
+def test_partitions_count_and_lookalikes_do_not(pipeline):
+    database = pipeline.database
+    pipeline.start()
+    database.execute(f"""
+        CREATE SCHEMA other;
+        CREATE TABLE other.archive (created_at timestamptz NOT NULL, gone int, payload jsonb NOT NULL,
+            traceparent varchar(128) NOT NULL DEFAULT '', event_type varchar(128) NOT NULL,
+            aggregate_id varchar(128) NOT NULL, aggregate_type varchar(64) NOT NULL,
+            event_id uuid NOT NULL DEFAULT gen_random_uuid());
+        ALTER TABLE other.archive DROP gone;
+        ALTER TABLE outbox_events ATTACH PARTITION other.archive FOR VALUES FROM ('2100-01-01') TO ('2100-01-02');
+        CREATE TABLE outbox_events_backup {LIKE_OUTBOX};
+        CREATE TABLE other.outbox_events {LIKE_OUTBOX}
+    """)
+    archive = Writer(database, "other.archive")
+    pipeline.emit(1, created_at="2100-01-01")
+    archive.emit(2, created_at="2100-01-01")
+    Writer(database, "outbox_events_backup").emit(-1)
+    Writer(database, "other.outbox_events").emit(-2)
+    database.execute("ALTER TABLE outbox_events DETACH PARTITION other.archive")
+    archive.emit(-3, created_at="2100-01-01")
+    pipeline.emit(3)
+    assert pipeline.numbers(3) == [1, 2, 3]
+
+
+@pytest.mark.sources
+def test_a_table_swapped_in_by_rename_is_followed_or_reported(pipeline):
+    running = pipeline.start()
+    pipeline.emit(1)
+    pipeline.records(1)
+    name = pipeline.table.removeprefix("public.")
+    pipeline.database.execute(f"""
+        CREATE TABLE successor (LIKE {name} INCLUDING ALL);
+        ALTER TABLE {name} RENAME TO predecessor;
+        ALTER TABLE successor RENAME TO {name}
+    """)
+    pipeline.emit(2)
+    running.wait_until(lambda: pipeline.numbers() == [1, 2] or running.get("/readyz")[0] == 503, "a reaction")
+
+
+@WAL_SOURCES
+def test_a_row_moved_to_another_partition_is_no_new_event(pipeline):
+    pipeline.start()
+    pipeline.emit(1)
+    with contextlib.suppress(psycopg.DatabaseError):
+        pipeline.database.execute("UPDATE outbox_events SET created_at = created_at + interval '1 day'")
+    pipeline.emit(2)
+    assert pipeline.numbers(2) == [1, 2]
+
+
+@pytest.mark.sources
+def test_harmless_changes_do_not_interrupt(pipeline):
+    pipeline.start()
+    changes = ["ADD extra point DEFAULT '(1,2)'", "RENAME extra TO spare", "DROP spare", "ALTER event_type TYPE text"]
+    for n, change in enumerate(changes):
+        pipeline.database.execute(f"ALTER TABLE {pipeline.table} {change}")
+        pipeline.emit(n)
+    pipeline.database.execute(f"VACUUM FULL {pipeline.table}")
+    pipeline.emit(4)
+    assert pipeline.numbers(5) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.sources
+@pytest.mark.parametrize(
+    "migration",
+    ["ALTER TABLE {0} RENAME payload TO body", "ALTER TABLE {0} ALTER payload TYPE int USING 0, ADD body jsonb"],
+    ids=["renamed", "retyped"],
+)
+def test_losing_a_needed_column_pauses_until_it_is_mapped(pipeline, migration):
+    running = pipeline.start()
+    pipeline.emit(1)
+    pipeline.records(1)
+    pipeline.database.execute(migration.format(pipeline.table))
+    old_column = {"payload": 0} if "TYPE" in migration else {}
+    pipeline.writer.insert(aggregate_type="order", aggregate_id="a", event_type="New", body='{"n": 2}', **old_column)
+    running.wait_for_log("--column payload=")
+    stays(lambda: running.running and not pipeline.dead_letters(), "the shipper pauses", 2)
+    assert running.stop() == 0
+
+    pipeline.start("--column", "payload=body")
+    assert pipeline.numbers(2) == [1, 2]
+    assert pipeline.dead_letters() == []
+
+
+@WAL_SOURCES
+def test_one_mapping_ships_a_backlog_from_both_sides_of_a_rename(pipeline):
+    pipeline.emit(1)
+    pipeline.database.execute("ALTER TABLE outbox_events RENAME aggregate_id TO subject")
+    pipeline.writer.insert(aggregate_type="order", subject="a", event_type="New", payload='{"n": 2}')
+    pipeline.start("--column", "aggregate_id=subject")
+    assert [(record.key, record.n) for record in pipeline.records(2)] == [(b"a", 1), (b"a", 2)]
