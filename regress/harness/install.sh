@@ -7,6 +7,7 @@
 #   python           the virtual environment of the harness
 #   kafka[-VERSION]  Apache Kafka with Connect, from Maven Central
 #   test-tools       other programs that the end-to-end tests run
+#   valgrind         for the plugin's suite under Valgrind
 #   lint             formatters and linters
 #   postgresql-N     PostgreSQL N from conda-forge (needs micromamba)
 #   librdkafka       the newest librdkafka from conda-forge (needs micromamba)
@@ -88,6 +89,7 @@ install_component() {
     kafka) install_component "kafka-${KAFKA_VERSION:-$default_kafka}" ;;
     kafka-*) maven "$1" "$here/kafka.pom.xml" "-Dkafka.version=${1#kafka-}" ;;
     test-tools) debian openssl pgbouncer prometheus ;;
+    valgrind) debian valgrind ;;
     lint) debian clang-format clang-tidy shellcheck git ;;
     postgresql-*) conda "$1" "postgresql=${1#postgresql-}" bin/pg_config ;;
     librdkafka) conda librdkafka librdkafka lib/librdkafka.so.1 ;;

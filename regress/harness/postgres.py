@@ -57,6 +57,7 @@ class Postgres(Resource):
         self.port = free_port()
         self.admin = Database(self.port, "postgres")
         self.settings = dict(settings or {})
+        self.launcher: list[str] = []  # a command that `start` runs the server under, such as valgrind
         self._built_plugin = built_plugin
         self._primary = primary
         self._frozen: list[int] = []
@@ -111,7 +112,7 @@ class Postgres(Resource):
         """Returns when the server takes connections. Does nothing if it is running."""
         if self.running:
             return
-        command = without_root([self.bindir / "postgres", "-D", self.data])
+        command = without_root([*self.launcher, self.bindir / "postgres", "-D", self.data])
         self.process = Process(command, self.directory / "postgres.log", orphan_signal=signal.SIGQUIT)
         self.process.wait_until(lambda: self.admin.value("SELECT true"), "PostgreSQL", 180, psycopg.OperationalError)
 
