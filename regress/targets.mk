@@ -12,7 +12,7 @@ PYTEST := $(PYTHON) -m pytest regress
 .PHONY: test test-decoder test-unit test-e2e installcheck lint demo bench soak
 
 test:
-	$(NEEDS) build postgresql python kafka test-tools
+	$(NEEDS) build postgresql python kafka debezium test-tools
 	$(MAKE) test-decoder
 	$(MAKE) test-unit
 	$(MAKE) test-e2e
@@ -47,10 +47,12 @@ lint:
 	$(MAKE) -C outbox_decoder tidy
 	$(MAKE) -C shipper tidy
 
+# Some sections: ONLY=backlog,steady. Without touching docs/: DRAFT=1, or QUICK=1 for a small trial.
 bench:
-	$(NEEDS) build postgresql python kafka
+	$(NEEDS) build postgresql python kafka debezium
 	$(MAKE) all
-	$(PYTHON) -m bench $(BENCH)
+	$(MAKE) -C regress/bench
+	$(PYTHON) -m bench $(if $(ONLY),--only $(ONLY)) $(if $(DRAFT),--draft) $(if $(QUICK),--quick)
 
 soak:
 	$(NEEDS) build postgresql python kafka test-tools

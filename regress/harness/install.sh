@@ -6,6 +6,7 @@
 #   postgresql       Debian's server
 #   python           the virtual environment of the harness
 #   kafka[-VERSION]  Apache Kafka with Connect, from Maven Central
+#   debezium         its PostgreSQL connector, from Maven Central
 #   test-tools       other programs that the end-to-end tests run
 #   valgrind         for the plugin's suite under Valgrind
 #   lint             formatters and linters
@@ -16,6 +17,7 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 tools=${TOOLS_DIR:-/var/tmp/outbox-tools-$(id -u)}
 default_kafka=4.4.0
+debezium_version=3.8.0.Final
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -88,6 +90,7 @@ install_component() {
     python) install_python ;;
     kafka) install_component "kafka-${KAFKA_VERSION:-$default_kafka}" ;;
     kafka-*) maven "$1" "$here/kafka.pom.xml" "-Dkafka.version=${1#kafka-}" ;;
+    debezium) maven "debezium-$debezium_version" "$here/debezium.pom.xml" "-Ddebezium.version=$debezium_version" ;;
     test-tools) debian openssl pgbouncer prometheus ;;
     valgrind) debian valgrind ;;
     lint) debian clang-format clang-tidy shellcheck git ;;

@@ -1,0 +1,115 @@
+"""The targets, judged from the figures. A comparison is always with the rival's best run."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from bench import Results, Table
+from bench.outbox import ORDERS_PER_SECOND
+from bench.relays import DECODER, PGOUTPUT, POLL
+
+Formula = Callable[[Results], float]
+BACKLOGS = {"backlog": "one-order transactions", "bulk_backlog": "1,000-event transactions"}
+
+
+@dataclass(frozen=True)
+class Target:
+    subject: str
+    formula: Formula
+    bound: Literal["at least", "at most"]
+    limit: float
+    unit: str
+
+    def is_met(self, measured: float) -> bool:
+        return bool((operator.ge if self.bound == "at least" else operator.le)(measured, self.limit))
+
+
+def best(table: Table, label_part: str, figure: str) -> float:
+    """Among the rows whose label has that part. Raises KeyError if there is none."""
+    values = [row[figure] for label, row in table.items() if label_part in label]
+    if not values:
+        raise KeyError(label_part)
+    return max(values) if figure == "rate" else min(values)
+
+
+def of(section: str, label: str, figure: str) -> Formula:
+    return lambda results: best(results[section], label, figure)
+
+
+def versus(section: str, figure: str, ours: str = DECODER, rival: str = "Debezium") -> Formula:
+    return lambda results: best(results[section], ours, figure) / best(results[section], rival, figure)
+
+
+def added_walsender_cpu(section: str) -> Formula:
+    def share(results: Results) -> float:
+        floor, ours, theirs = (
+            best(results[section], f"Drain {plugin}", "database_cpu_us")
+            for plugin in ("null_decoder", "outbox_decoder", "pgoutput")
+        )
+        return (ours - floor) / (theirs - floor)
+
+    return share
+
+
+def largest_backlog_memory(results: Results) -> float:
+    tables = [results[section] for section in (*BACKLOGS, "shapes")]
+    sizes = [row["resident_mb"] for table in tables for label, row in table.items() if "Shipper" in label]
+    return max(*sizes, results["recovery"]["Streaming"]["resident_mb"])
+
+
+def upkeep_delay(results: Results) -> float:
+    return results["upkeep"]["During upkeep"]["p99_ms"] - results["upkeep"]["Between passes"]["p99_ms"]
+
+
+def guard_cost(results: Results) -> float:
+    row = results["require_events"]["synchronous_commit on"]
+    return (row["guarded_ms"] / row["plain_ms"] - 1) * 100
+
+
+def at_least(limit: float, unit: str, subject: str, formula: Formula) -> Target:
+    return Target(subject, formula, "at least", limit, unit)
+
+
+def at_most(limit: float, unit: str, subject: str, formula: Formula) -> Target:
+    return Target(subject, formula, "at most", limit, unit)
+
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+OF_DEBEZIUM = f"{TIMES} Debezium"
+OF_DRAIN = f"{TIMES} bare pgoutput"
+UPDATE = "unrelated_update"
+TARGETS = [
+    at_least(3, OF_DEBEZIUM, "Rate, one-order transactions", versus("backlog", "rate")),
+    at_least(1.3, OF_DRAIN, "Rate, one-order transactions", versus("backlog", "rate", rival="Drain pgoutput")),
+    at_least(5, OF_DEBEZIUM, "Rate, 1,000-event transactions", versus("bulk_backlog", "rate")),
+    *(
+        at_most(0.5, f"{TIMES} pgoutput", f"Walsender CPU that the plugin adds, {work}", added_walsender_cpu(section))
+        for section, work in BACKLOGS.items()
+    ),
+    at_most(0.5, OF_DEBEZIUM, "p99 at 1,100 orders/s", versus("steady", "p99_ms")),
+    at_most(0.05, OF_DEBEZIUM, "p99 during an unrelated UPDATE", versus(UPDATE, "p99_ms")),
+    at_most(500, " ms", "p99 during an unrelated UPDATE", of(UPDATE, DECODER, "p99_ms")),
+    at_most(0, " MB", "Spilled during an unrelated UPDATE", of(UPDATE, DECODER, "spilled_mb")),
+    *(
+        at_most(0.1, OF_DEBEZIUM, f"Shipper CPU per event, {work}", versus(section, "relay_cpu_us"))
+        for section, work in {**BACKLOGS, "steady": "1,100 orders/s"}.items()
+    ),
+    at_most(0.5, "% of a core", "Shipper CPU when idle", of("idle", DECODER, "relay_cpu_percent")),
+    at_most(20, " MB", "Memory at 1,100 orders/s", of("steady", DECODER, "resident_mb")),
+    at_most(0.05, OF_DEBEZIUM, "Memory at 1,100 orders/s", versus("steady", "resident_mb")),
+    at_most(64, " MB", "Memory in the worst backlog", largest_backlog_memory),
+    at_most(0.05, OF_DEBEZIUM, "Memory, 1,000-event transactions", versus("bulk_backlog", "resident_mb")),
+    at_most(500, " ms", "p99 of the others, with poison every 10 s", of("poison", DECODER, "p99_ms")),
+    at_most(1000, " ms", "Forbidden topic: p99 to `outbox_dlq`", of("forbidden_topic", DECODER, "p99_ms")),
+    at_least(10_000, "/s", "Retrying 100,000 dead letters", of("retries", "Retrying", "rate")),
+    at_most(1, f"{TIMES} streaming", "Time to recover", versus("recovery", "total_s", "Recovery", "Streaming")),
+    at_most(64, " MB", "Memory in recovery", of("recovery", "Recovery", "resident_mb")),
+    at_most(2, f"{TIMES} a scan", "Passing over settled rows", versus("recovery", "total_s", "Passing", "Sequential")),
+    at_most(1, " ms", "Rise in writers' p99 during upkeep", upkeep_delay),
+    at_most(15, "%", "Added to an order by `require_events`", guard_cost),
+    at_least(0.75, OF_DRAIN, "pgoutput source, rate", versus("backlog", "rate", PGOUTPUT, "Drain pgoutput")),
+    at_least(2, OF_DEBEZIUM, "pgoutput source, rate", versus("backlog", "rate", PGOUTPUT)),
+    at_most(500, " ms", "Poll source, p99 at 1,100 orders/s", of("steady", POLL, "p99_ms")),
+    at_least(10 * ORDERS_PER_SECOND, "/s", "Poll source, rate", of("backlog", POLL, "rate")),
+]
