@@ -9,7 +9,7 @@ PYTHON := PYTHONPATH=$(CURDIR)/regress $(VENV)/python
 WORKERS ?= 3
 PYTEST := $(PYTHON) -m pytest regress
 
-.PHONY: test test-decoder test-unit test-e2e installcheck lint demo bench soak
+.PHONY: test test-decoder test-unit test-e2e installcheck lint demo bench figures soak
 
 test:
 	$(NEEDS) build postgresql python kafka debezium test-tools
@@ -53,6 +53,11 @@ bench:
 	$(MAKE) all
 	$(MAKE) -C regress/bench
 	$(PYTHON) -m bench $(if $(ONLY),--only $(ONLY)) $(if $(DRAFT),--draft) $(if $(QUICK),--quick)
+
+figures:
+	$(NEEDS) build postgresql python kafka
+	$(MAKE) all
+	$(PYTHON) regress/e2e/figures.py
 
 soak:
 	$(NEEDS) build postgresql python kafka test-tools

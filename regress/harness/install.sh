@@ -9,6 +9,7 @@
 #   debezium         its PostgreSQL connector, from Maven Central
 #   test-tools       other programs that the end-to-end tests run
 #   valgrind         for the plugin's suite under Valgrind
+#   containers       Buildah, and a minimal Debian 13 to build images on (needs root)
 #   lint             formatters and linters
 #   postgresql-N     PostgreSQL N from conda-forge (needs micromamba)
 #   librdkafka       the newest librdkafka from conda-forge (needs micromamba)
@@ -83,6 +84,15 @@ conda() {
     micromamba create --quiet --yes --prefix "$tools/$1" --channel conda-forge "$2"
 }
 
+install_containers() {
+    debian buildah debootstrap systemd
+    [ -d "$tools/debian-13" ] && return
+    echo "installing $tools/debian-13"
+    rm -rf "$tools/debian-13.partial"
+    debootstrap --variant=minbase trixie "$tools/debian-13.partial" >/dev/null
+    mv "$tools/debian-13.partial" "$tools/debian-13"
+}
+
 install_component() {
     case $1 in
     build) install_build ;;
@@ -93,6 +103,7 @@ install_component() {
     debezium) maven "debezium-$debezium_version" "$here/debezium.pom.xml" "-Ddebezium.version=$debezium_version" ;;
     test-tools) debian openssl pgbouncer prometheus ;;
     valgrind) debian valgrind ;;
+    containers) install_containers ;;
     lint) debian clang-format clang-tidy shellcheck git ;;
     postgresql-*) conda "$1" "postgresql=${1#postgresql-}" bin/pg_config ;;
     librdkafka) conda librdkafka librdkafka lib/librdkafka.so.1 ;;
