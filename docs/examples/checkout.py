@@ -3,7 +3,7 @@
 import argparse
 import random
 import time
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import psycopg
 from psycopg.rows import TupleRow
@@ -23,11 +23,9 @@ def write_event(db: psycopg.Connection[TupleRow], event_type: str, order_id: UUI
 
 
 def place_order(db: psycopg.Connection[TupleRow], customer: str, cents: int) -> UUID:
+    order_id = uuid4()
     with db.transaction():
-        order_id: UUID
-        [(order_id,)] = db.execute(
-            "INSERT INTO orders (customer_id, total_cents) VALUES (%s, %s) RETURNING id", (customer, cents)
-        )
+        db.execute("INSERT INTO orders (id, customer_id, total_cents) VALUES (%s, %s, %s)", (order_id, customer, cents))
         write_event(db, "OrderPlaced", order_id, customer, cents)
     return order_id
 

@@ -1,7 +1,7 @@
 -- The checkout's database, after `outbox-shipper init`.
 
 CREATE TABLE orders (
-    id          uuid    PRIMARY KEY DEFAULT gen_random_uuid(),
+    id          uuid    PRIMARY KEY,
     customer_id text    NOT NULL,
     total_cents integer NOT NULL CHECK (total_cents > 0),
     status      text    NOT NULL DEFAULT 'placed' CHECK (status IN ('placed', 'cancelled'))

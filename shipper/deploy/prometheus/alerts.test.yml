@@ -13,7 +13,7 @@ tests:
       - {series: 'outbox_slot_wal_held_bytes{slot="s", instance="a"}', values: 70x120}
       - {series: 'outbox_slot_wal_headroom_bytes{slot="s", instance="a"}', values: 30x120}
       - {series: 'outbox_slot_lost{slot="s", instance="a"}', values: 0x120}
-      - {series: 'outbox_slot_recoveries_total{slot="s", instance="a"}', values: 2x120}
+      - {series: 'outbox_slot_recoveries_total{slot="s", instance="a"}', values: 0x120}
       - {series: 'outbox_delivery_latency_seconds_bucket{slot="s", instance="a", le="0.5"}', values: 0+995x120}
       - {series: 'outbox_delivery_latency_seconds_count{slot="s", instance="a"}', values: 0+1000x120}
       - {series: 'outbox_partition_days_ahead{slot="s", instance="a"}', values: 7x120}
@@ -112,6 +112,14 @@ tests:
       - {series: 'outbox_slot_recoveries_total{slot="s", instance="a"}', values: 0x4 1x55}
     alert_rule_test:
       - {alertname: OutboxSlotLost, eval_time: 5m, exp_alerts: *slot-lost}
+      - {alertname: OutboxSlotLost, eval_time: 40m}
+
+  - name: a recovery that is over before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'outbox_slot_recoveries_total{slot="s", instance="a"}', values: 1x60}
+    alert_rule_test:
+      - {alertname: OutboxSlotLost, eval_time: 0m, exp_alerts: *slot-lost}
       - {alertname: OutboxSlotLost, eval_time: 40m}
 
   - name: slow delivery, on a busy outbox and not on a quiet one

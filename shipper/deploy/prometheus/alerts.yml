@@ -47,11 +47,14 @@ groups:
           summary: "Slot {{ $labels.slot }} holds {{ $value | humanizePercentage }} of the WAL that it may"
           runbook_url: docs/runbook.md#outboxwalnearlimit
 
-      # A recovery can be over between two scrapes, so the counter is watched too.
+      # A recovery can be over between two scrapes, or before a new shipper's first, so the counter is watched too.
       - alert: OutboxSlotLost
         expr: |
           max by (job, namespace, slot) (outbox_slot_lost) == 1
           or max by (job, namespace, slot) (increase(outbox_slot_recoveries_total[30m])) > 0
+          or max by (job, namespace, slot) (
+            outbox_slot_recoveries_total unless last_over_time(outbox_slot_recoveries_total[6h] offset 30m)
+          ) > 0
         labels: {severity: critical, priority: P2}
         annotations:
           summary: "Slot {{ $labels.slot }} was lost, and its events are recovered from the table"
