@@ -19,9 +19,6 @@
 // 18 calls stream_abort_cb for a spilled subtransaction of an aborted transaction, even with streaming off.
 #define SERVER_NEEDS_STREAM_ABORT (PG_VERSION_NUM >= 180000)
 
-// The first member of struct Port. Its header needs those of Kerberos, which server packages do not depend on.
-#define CLIENT_SOCKET (*(const pgsocket *)MyProcPort)
-
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #define RECORD_FILE_NUMBER(reader) (XLogRecGetBlock(reader, 0)->rlocator.relNumber)

@@ -26,10 +26,10 @@ static void write_frame(FrameWriter *writer, const ReorderBufferTXN *txn, Outbox
 
     last_piece->version = WIRE_VERSION;
     last_piece->commit_time = txn->xact_time.commit_time + UNIX_TO_POSTGRES_EPOCH;
-    cork_while_behind(txn->end_lsn);
     OutputPluginPrepareWrite(ctx, ends_transaction);
     appendBinaryStringInfo(ctx->out, writer->pending.data, writer->pending.len);
     append_packed(ctx->out, last_piece, outbox__frame__get_packed_size(last_piece));
+    cork_while_behind(txn->end_lsn, ctx->out->len);
     OutputPluginWrite(ctx, ends_transaction);
     resetStringInfo(&writer->pending);
 }

@@ -1,10 +1,8 @@
 // Reads the stored form that utils/jsonb.h describes. It cannot change, as pg_upgrade keeps data files.
 #include "postgres.h"
 
-#include "utils/builtins.h"
-
-#include "compat.h"
 #include "jsonb_text.h"
+#include "numeric_text.h"
 
 // A place in a run of children: an object's keys, its values, or an array's elements.
 typedef struct Cursor {
@@ -82,20 +80,12 @@ static inline void print_string(Text *text, Child string)
     text_put_string(text, "\"");
 }
 
-static void print_number(Text *text, const void *number)
-{
-    char *digits = DatumGetCString(DirectFunctionCall1(numeric_out, PointerGetDatum(number)));
-
-    text_put_string(text, digits);
-    pfree(digits);
-}
-
 static inline void print_scalar(Text *text, Child child)
 {
     if (JBE_ISSTRING(child.entry))
         print_string(text, child);
     else if (JBE_ISNUMERIC(child.entry))
-        print_number(text, (const void *)INTALIGN(child.start));
+        numeric_print(text, (const struct varlena *)INTALIGN(child.start));
     else if (JBE_ISNULL(child.entry))
         text_put_string(text, "null");
     else

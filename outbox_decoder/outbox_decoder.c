@@ -65,6 +65,7 @@ static void on_change(LogicalDecodingContext *ctx, ReorderBufferTXN *txn, Relati
 {
     Decoder *decoder = ctx->output_plugin_private;
 
+    cork_flush_if_due();
     // A long run of changes that send nothing would otherwise time the connection out.
     if (!SERVER_REPORTS_PROGRESS && ++decoder->changes % CHANGES_PER_PROGRESS_REPORT == 0)
         OutputPluginUpdateProgress(ctx, false);

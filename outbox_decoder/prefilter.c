@@ -82,34 +82,37 @@ static Oid find_outbox(const Options *options)
     return tables == NIL ? InvalidOid : ((Form_pg_class)linitial(tables))->oid;
 }
 
-// Adds a relation with its TOAST table and all its partitions, those being detached included.
-static void add_tree(Prefilter *filter, Oid relation)
+// Notes a relation's file, and queues its TOAST table and its partitions, those being detached included.
+static void visit(Prefilter *filter, Form_pg_class class)
 {
-    List *rows = scan_by_oid(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid, relation);
     ListCell *cell;
 
-    if (rows == NIL)
-        return;
-
-    Form_pg_class class = linitial(rows);
-    filter->relations = lappend_oid(filter->relations, relation);
     filter->files = lappend_oid(filter->files, class->relfilenode);
     if (OidIsValid(class->reltoastrelid))
-        add_tree(filter, class->reltoastrelid);
+        filter->relations = lappend_oid(filter->relations, class->reltoastrelid);
     if (class->relkind != RELKIND_PARTITIONED_TABLE)
         return;
 
-    List *children = scan_by_oid(InheritsRelationId, InheritsParentIndexId, Anum_pg_inherits_inhparent, relation);
+    List *children = scan_by_oid(InheritsRelationId, InheritsParentIndexId, Anum_pg_inherits_inhparent, class->oid);
     foreach (cell, children)
-        add_tree(filter, ((Form_pg_inherits)lfirst(cell))->inhrelid);
+        filter->relations = lappend_oid(filter->relations, ((Form_pg_inherits)lfirst(cell))->inhrelid);
 }
 
 static void read_catalog(Prefilter *filter)
 {
     MemoryContextReset(filter->context);
     MemoryContextSwitchTo(filter->context);
-    filter->relations = filter->files = NIL;
-    add_tree(filter, find_outbox(filter->options));
+
+    Oid outbox = find_outbox(filter->options);
+    filter->relations = OidIsValid(outbox) ? list_make1_oid(outbox) : NIL;
+    filter->files = NIL;
+    for (int i = 0; i < list_length(filter->relations); i++) {
+        Oid relation = list_nth_oid(filter->relations, i);
+        List *rows = scan_by_oid(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid, relation);
+
+        if (rows != NIL)
+            visit(filter, linitial(rows));
+    }
     list_sort(filter->relations, list_oid_cmp);
     list_sort(filter->files, list_oid_cmp);
 }
