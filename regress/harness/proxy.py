@@ -10,6 +10,9 @@ from typing import Any
 from harness.ports import HOST, free_port
 from harness.process import Resource
 
+# Bytes on their way, each chunk with the time it is due; None ends them.
+_Wire = asyncio.Queue[tuple[float, bytes] | None]
+
 
 @dataclass(eq=False)
 class _Link:
@@ -106,12 +109,23 @@ class Proxy(Resource):
         self._links.discard(link)
 
     async def _pump(self, link: _Link, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+        # Reading goes on while earlier bytes wait for their time, as on a long wire.
+        wire: _Wire = asyncio.Queue(maxsize=256)
+        delivery = asyncio.create_task(self._deliver(link, wire, sink))
         with contextlib.suppress(OSError):
             while data := await source.read(1 << 20):
-                if self.delay:
-                    await asyncio.sleep(self.delay)
-                if not link.silent and not sink.is_closing():
-                    sink.write(data)
+                await wire.put((self._loop.time() + self.delay, data))
+        await wire.put(None)
+        await delivery
+
+    async def _deliver(self, link: _Link, wire: _Wire, sink: asyncio.StreamWriter) -> None:
+        while chunk := await wire.get():
+            due, data = chunk
+            if due > self._loop.time():
+                await asyncio.sleep(due - self._loop.time())
+            if not link.silent and not sink.is_closing():
+                sink.write(data)
+                with contextlib.suppress(OSError):
                     await sink.drain()
         if not link.silent:
             sink.close()
