@@ -1,0 +1,21 @@
+// Small values that users write: durations, addresses and short files.
+#pragma once
+
+#include "clock.h"
+#include "error.h"
+
+bool duration_parse(const char *text, Micros *duration, GError **error);
+
+// Splits HOST:PORT, [IPv6]:PORT or :PORT. The caller frees the host.
+bool address_parse(const char *text, char **host, uint16_t *port, GError **error);
+
+enum {
+    TEXT_FILE_LIMIT = 65536
+};
+
+// A UTF-8 file without its byte order mark and trailing white space. The caller frees it.
+char *text_file_read(const char *path, GError **error);
+
+// Variable NAME, or the trimmed contents of the file that NAME_FILE names; NULL if neither is set or NAME is empty.
+// The caller frees the value.
+bool environment_read(const char *name, char **value, GError **error);

@@ -1,0 +1,53 @@
+#include "kafka/probe.h"
+
+#include "kafka/topic.h"
+
+enum {
+    PROBE_TIMEOUT_MS = 6000
+};
+
+// The caller frees the text.
+static char *first_error(Client *client, rd_kafka_resp_err_t fallback)
+{
+    char *text = NULL;
+    rd_kafka_event_t *event = NULL;
+    while (!text && (event = rd_kafka_queue_poll(client->reports, 0))) {
+        if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+            text = g_strdup(rd_kafka_event_error_string(event));
+        rd_kafka_event_destroy(event);
+    }
+    return text ? text : g_strdup(rd_kafka_err2str(fallback));
+}
+
+Client *probe_connect(const rd_kafka_conf_t *properties, GError **error)
+{
+    Client *client = client_new(properties, CLIENT_SOLO, -1, error);
+    if (!client)
+        return NULL;
+    const rd_kafka_metadata_t *metadata = NULL;
+    rd_kafka_resp_err_t code = rd_kafka_metadata(client->handle, 0, NULL, &metadata, PROBE_TIMEOUT_MS);
+    if (!code) {
+        rd_kafka_metadata_destroy(metadata);
+        return client;
+    }
+    g_autofree char *reason = first_error(client, code);
+    client_free(client);
+    return FAIL_NULL(error, ERROR_FAILED, "no broker answers: %s; check --brokers, and the security.protocol, ssl and sasl properties",
+                     reason);
+}
+
+bool probe_topic(Client *client, const char *name, GError **error)
+{
+    const rd_kafka_metadata_t *metadata = NULL;
+    rd_kafka_resp_err_t code = rd_kafka_metadata(client->handle, 0, client_topic(client, name), &metadata, PROBE_TIMEOUT_MS);
+    if (code)
+        return FAIL(error, ERROR_FAILED, "cannot look up topic %s: %s", name, rd_kafka_err2str(code));
+    Topic *topic = topic_new(name);
+    if (metadata->topic_cnt > 0)
+        topic_learn(topic, &metadata->topics[0], 0);
+    const char *problem = topic->denial.failure ? topic->denial.failure->text : topic->weakness;
+    bool usable = !problem || FAIL(error, ERROR_FAILED, "%s: %s", name, problem);
+    topic_free(topic);
+    rd_kafka_metadata_destroy(metadata);
+    return usable;
+}

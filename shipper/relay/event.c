@@ -1,0 +1,148 @@
+#include "relay/event.h"
+
+// Longer keys are hashed, which bounds both the holds in memory and the index of outbox_dlq.
+enum {
+    AGGREGATE_KEY_LIMIT = 96
+};
+
+static const Failure payload_omitted = {"serialize", "TOO_LARGE", "the event is over 16 MiB as text"};
+static const Failure no_event_id = {"serialize", "NULL_EVENT_ID", "the event id is NULL"};
+static const Failure no_aggregate_id = {"serialize", "NULL_AGGREGATE_ID", "the aggregate id is NULL"};
+static const Failure invalid_topic = {"route", "INVALID_TOPIC", "the topic is invalid: " TOPIC_NAME_RULE};
+
+bool topic_name_is_valid(const char *name)
+{
+    size_t length = 0;
+    while (g_ascii_isalnum(name[length]) || name[length] == '.' || name[length] == '_' || name[length] == '-')
+        length++;
+    return name[length] == '\0' && length >= 1 && length <= 249 && !g_str_equal(name, ".") && !g_str_equal(name, "..");
+}
+
+static const Failure *find_defect(const EventContent *content)
+{
+    if (content->payload_omitted && !content->payload.data)
+        return &payload_omitted;
+    if (!content->event_id.data)
+        return &no_event_id;
+    if (!content->aggregate_id.data)
+        return &no_aggregate_id;
+    return topic_name_is_valid(content->topic.data) ? NULL : &invalid_topic;
+}
+
+// The length goes first, so that no two sequences of texts hash alike.
+static void hash_text(GChecksum *checksum, Text text)
+{
+    guint64 length = GUINT64_TO_LE(text.data ? text.length : G_MAXUINT64);
+    g_checksum_update(checksum, (const guchar *)&length, sizeof length);
+    if (text.data)
+        g_checksum_update(checksum, (const guchar *)text.data, (gssize)text.length);
+}
+
+static char *put(char *cursor, Text text)
+{
+    return text.data ? mempcpy(cursor, text.data, text.length) : cursor;
+}
+
+// A plain key is the type, a byte that UTF-8 never uses, and the id. A hashed one lacks that byte.
+static Text derive_aggregate_key(const EventContent *content, char buffer[AGGREGATE_KEY_LIMIT + 1])
+{
+    if (content->aggregate_type.length + content->aggregate_id.length < AGGREGATE_KEY_LIMIT) {
+        char *end = put(put(put(buffer, content->aggregate_type), text_of("\xFF")), content->aggregate_id);
+        return (Text){buffer, (size_t)(end - buffer)};
+    }
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+    hash_text(checksum, content->aggregate_type);
+    hash_text(checksum, content->aggregate_id);
+    return (Text){buffer, g_strlcpy(buffer, g_checksum_get_string(checksum), AGGREGATE_KEY_LIMIT + 1)};
+}
+
+static void move_text(Text *text, char **cursor)
+{
+    if (!text->data)
+        return;
+    char *end = put(*cursor, *text);
+    *end = '\0';
+    text->data = *cursor;
+    *cursor = end + 1;
+}
+
+Event *event_create(const EventContent *content)
+{
+    char key_buffer[AGGREGATE_KEY_LIMIT + 1];
+    EventContent copy = *content;
+    if (!copy.aggregate_key.data)
+        copy.aggregate_key = derive_aggregate_key(content, key_buffer);
+    Text *texts[] = {&copy.event_id, &copy.aggregate_type, &copy.aggregate_id,  &copy.event_type, &copy.topic,
+                     &copy.key,      &copy.payload,        &copy.aggregate_key, &copy.origin};
+
+    size_t header_bytes = 0;
+    for (size_t i = 0; i < copy.header_count; i++)
+        header_bytes += strlen(copy.headers[i].name) + copy.headers[i].value.length + 2;
+    size_t footprint = sizeof(Event) + copy.header_count * sizeof(Header) + header_bytes;
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        footprint += texts[i]->length + 1;
+
+    Event *event = g_malloc(footprint);
+    copy.headers = (Header *)(event + 1);
+    char *cursor = (char *)(copy.headers + copy.header_count);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        move_text(texts[i], &cursor);
+    for (size_t i = 0; i < copy.header_count; i++) {
+        copy.headers[i] = (Header){cursor, content->headers[i].value};
+        cursor = g_stpcpy(cursor, content->headers[i].name) + 1;
+        move_text(&copy.headers[i].value, &cursor);
+    }
+    if (!copy.defect)
+        copy.defect = find_defect(&copy);
+
+    *event = (Event){
+        .content = copy,
+        .footprint = footprint,
+        .wire_size = 32 + copy.key.length + copy.payload.length + header_bytes + 4 * copy.header_count,
+        .ledger_link.data = event,
+        .lane_link.data = event,
+    };
+    return event;
+}
+
+void event_destroy(Event *event)
+{
+    g_clear_pointer(&event->attempts, g_array_unref);
+    g_free(event);
+}
+
+// The topic and the key are left out: they follow from options, not from the row.
+char *event_identity(const Event *event)
+{
+    const EventContent *content = &event->content;
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+    hash_text(checksum, content->aggregate_id);
+    hash_text(checksum, content->payload);
+    for (size_t i = 0; i < content->header_count; i++)
+        hash_text(checksum, content->headers[i].value);
+    return g_strdup(g_checksum_get_string(checksum));
+}
+
+void append_json_key(GString *key, Text aggregate_id)
+{
+    static const char escaped[] = "\"\\\b\f\n\r\t";
+    static const char letters[] = "\"\\bfnrt";
+    g_string_append_c(key, '"');
+    for (size_t i = 0; i < aggregate_id.length; i++) {
+        char byte = aggregate_id.data[i];
+        const char *special = memchr(escaped, byte, sizeof escaped - 1);
+        if (special) {
+            g_string_append_printf(key, "\\%c", letters[special - escaped]);
+        } else if ((guchar)byte < 0x20) {
+            g_string_append_printf(key, "\\u%04X", (guint)byte);
+        } else if ((guchar)byte >= 0xF0 && i + 3 < aggregate_id.length) {
+            // The converter writes characters beyond the basic plane as escaped surrogate pairs.
+            gunichar offset = g_utf8_get_char(aggregate_id.data + i) - 0x10000;
+            g_string_append_printf(key, "\\u%04X\\u%04X", 0xD800 + (offset >> 10), 0xDC00 + (offset & 0x3FF));
+            i += 3;
+        } else {
+            g_string_append_c(key, byte);
+        }
+    }
+    g_string_append_c(key, '"');
+}

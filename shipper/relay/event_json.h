@@ -1,0 +1,12 @@
+// An event as JSON, with the names of the columns of outbox_dlq.
+#pragma once
+
+#include <jansson.h>
+
+#include "relay/event.h"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+// The caller releases both results. json_taking frees its argument.
+json_t *event_to_json(const EventContent *content);
+json_t *json_taking(char *string);

@@ -1,0 +1,76 @@
+// Turns rows into events: column roles, routing and headers, once for every source.
+#pragma once
+
+#include "config/settings.h"
+#include "relay/event.h"
+
+// The built-in types that the mapping tells apart. Their OIDs are the same in every PostgreSQL.
+enum {
+    TYPE_BYTEA = 17,
+    TYPE_INT8 = 20,
+    TYPE_INT2 = 21,
+    TYPE_INT4 = 23,
+    TYPE_TEXT = 25,
+    TYPE_JSON = 114,
+    TYPE_VARCHAR = 1043,
+    TYPE_TIMESTAMP = 1114,
+    TYPE_TIMESTAMPTZ = 1184,
+    TYPE_JSONB = 3802,
+};
+
+static inline bool type_is_integer(uint32_t type)
+{
+    return type == TYPE_INT2 || type == TYPE_INT4 || type == TYPE_INT8;
+}
+
+typedef struct {
+    const char *name;
+    uint32_t type; // of a domain, its base type
+    bool unprintable;
+} Column;
+
+// A table's columns at one point in its history.
+typedef struct {
+    const Column *columns;
+    size_t count;
+} Layout;
+
+typedef enum {
+    VALUE_INTACT,
+    VALUE_TOO_LARGE,    // no text
+    VALUE_BAD_ENCODING, // the text is in the server's encoding
+} ValueState;
+
+typedef struct {
+    Text text;
+    ValueState state;
+} Value;
+
+// How a source hands values over. By default they are UTF-8, and bytea is in hex.
+typedef enum {
+    VALUES_PLAIN = 0,
+    VALUES_RAW_BYTEA = 1 << 0,
+    VALUES_UNCHECKED = 1 << 1, // from a SQL_ASCII database, so any bytes at all
+} ValueFormat;
+
+typedef struct Mapping Mapping;
+
+// Fails with ERROR_SCHEMA_CHANGED if `layout` lacks what events need. `current` is the table as it is today, or NULL
+// if `layout` is that. Neither is kept.
+Mapping *mapping_new(const Settings *settings, Layout layout, const Layout *current, ValueFormat format,
+                     GError **error);
+void mapping_free(Mapping *mapping);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mapping, mapping_free)
+
+// The index in the layout of the column for a Role or a later field of the settings; -1 if it has none.
+int mapping_column(const Mapping *mapping, guint field);
+
+// The record's key: the aggregate id itself, or the contents of `scratch`.
+Text mapping_key(const Mapping *mapping, Text aggregate_id, GString *scratch);
+
+// `values` has one entry per column of the layout; only those that a field uses are read. The caller owns the event.
+Event *mapping_event(Mapping *mapping, const Value *values, Micros committed_at, Text origin);
+
+// Appends the bytes that pairs of hex digits stand for, and the reverse.
+void append_unhexed(GString *bytes, Text hex);
+void append_hex(GString *hex, Text bytes);

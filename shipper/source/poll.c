@@ -1,0 +1,215 @@
+// Polling, for servers without logical WAL. Each query asks for all unpublished rows that are not already under way,
+// since a cursor would skip late commits. It is read to its end at once, so no transaction waits for Kafka.
+#include "source/rows.h"
+
+#define POLL_INTERVAL (40 * MILLISECOND)
+#define BATCH_BYTES ((size_t)4 << 20)
+
+enum {
+    FIRST_BATCH = 16,
+    LARGEST_BATCH = 4096,
+};
+
+typedef struct {
+    Source base;
+    Db *db;
+    const Lease *lease; // NULL when only watching
+    RowReader *reader;
+    char *select_sql;
+    char *mark_sql;
+    GQueue ready;         // read, and not yet yielded
+    GHashTable *underway; // the origins of rows that are read and not yet marked
+    GPtrArray *settled;   // those of them to mark
+    char *cursor;         // when watching
+    guint batch;
+    Micros next_poll, next_mark;
+} Poll;
+
+// An id need not be unique, and a row's place can be taken by another; together they name one row.
+static char *origin_sql(const Table *table)
+{
+    g_autofree char *id = table_column_sql(table, ROLE_EVENT_ID);
+    return g_strdup_printf("concat_ws(' ', ctid, tableoid, hash_record_extended(ROW(%s), 0))", id);
+}
+
+static char *select_sql(const Poll *poll, const char *origin, const char *condition)
+{
+    const Table *table = poll->reader->table;
+    const Column *created_at = table_column(table, ROLE_CREATED_AT);
+    g_autofree char *time = created_at && created_at->type == TYPE_TIMESTAMPTZ ? table_column_sql(table, ROLE_CREATED_AT)
+                                                                               : g_strdup("now()");
+    g_autofree char *order = table_order_sql(table);
+    return g_strdup_printf("SELECT %s, %s AS \"outbox origin\", date_part('epoch', least(%s, now())) FROM %s WHERE %s"
+                           " ORDER BY %s LIMIT $2",
+                           poll->reader->select_list, origin, time, table->name, condition, order);
+}
+
+static bool mark_published(Poll *poll, GError **error)
+{
+    if (poll->settled->len == 0)
+        return true;
+    g_autofree char *origins = array_literal(poll->settled);
+    if (!db_run(poll->db, poll->mark_sql, PARAMS(poll->lease->settings->slot, poll->lease->epoch.text, origins), error))
+        return false;
+    for (guint i = 0; i < poll->settled->len; i++)
+        g_hash_table_remove(poll->underway, poll->settled->pdata[i]);
+    g_ptr_array_set_size(poll->settled, 0);
+    return true;
+}
+
+static void keep_row(Poll *poll, const PGresult *row)
+{
+    const char *origin = db_text(row, 0, poll->reader->column_count);
+    double seconds = g_ascii_strtod(db_text(row, 0, poll->reader->column_count + 1), NULL);
+    Event *event = row_reader_event(poll->reader, row, (Micros)(MAX(seconds, 1) * SECOND), text_of(origin));
+    g_queue_push_tail(&poll->ready, event);
+    if (poll->lease) {
+        g_hash_table_add(poll->underway, g_strdup(origin));
+    } else {
+        g_free(poll->cursor);
+        poll->cursor = g_strdup(origin);
+    }
+}
+
+static bool request_batch(Poll *poll, GError **error)
+{
+    g_autoptr(GPtrArray) origins = g_ptr_array_new();
+    GHashTableIter iterator;
+    void *origin = NULL;
+    g_hash_table_iter_init(&iterator, poll->underway);
+    while (g_hash_table_iter_next(&iterator, &origin, NULL))
+        g_ptr_array_add(origins, origin);
+    g_autofree char *underway = array_literal(origins);
+    return rows_request(poll->db, poll->select_sql,
+                        PARAMS(poll->lease ? underway : poll->cursor, integer_digits(poll->batch).text), error);
+}
+
+// Rows past the byte limit are dropped, to be read again; the size of a batch adapts so that this is rare.
+static bool read_batch(Poll *poll, GError **error)
+{
+    Micros started = g_get_monotonic_time();
+    if (!mark_published(poll, error) || !request_batch(poll, error))
+        return false;
+    size_t bytes = 0;
+    Step step = STEP_EVENT;
+    while (step == STEP_EVENT) {
+        g_autoptr(PGresult) row = NULL;
+        step = rows_fetch(poll->db, poll->db->timeout + SECOND, &row, error);
+        if (row && bytes < BATCH_BYTES) {
+            keep_row(poll, row);
+            bytes += ((Event *)poll->ready.tail->data)->footprint;
+        }
+    }
+    if (step != STEP_END)
+        return step == STEP_IDLE && FAIL(error, ERROR_FAILED, "lost the connection to PostgreSQL: it does not answer");
+    Micros now = g_get_monotonic_time();
+    bool more = poll->ready.length == poll->batch || bytes >= BATCH_BYTES;
+    if (more)
+        poll->batch = bytes >= BATCH_BYTES ? poll->ready.length : MIN(poll->batch * 2, LARGEST_BATCH);
+    // A slow query, as without an index, must not keep the server busy all the time.
+    poll->next_poll = more ? now : now + MAX(POLL_INTERVAL, MIN(2 * (now - started), 2 * SECOND));
+    return true;
+}
+
+static Step next(Source *base, Item *item, GError **error)
+{
+    Poll *poll = (Poll *)base;
+    // In a backlog each batch gets its turn with the producer before the next is read.
+    bool was_yielding = base->in_transaction;
+    if (!poll->ready.head && !was_yielding && g_get_monotonic_time() >= poll->next_poll && !read_batch(poll, error))
+        return STEP_FAILED;
+    item->event = g_queue_pop_head(&poll->ready);
+    base->in_transaction = item->event != NULL;
+    base->wake_at = poll->next_poll;
+    return item->event ? STEP_EVENT : STEP_IDLE;
+}
+
+static bool confirm(Source *base, G_GNUC_UNUSED Lsn stored, bool last, Micros now, GError **error)
+{
+    Poll *poll = (Poll *)base;
+    // Marking normally goes with the next query. This is for when reading has stopped.
+    if (now < MAX(poll->next_poll + 5 * POLL_INTERVAL, poll->next_mark) && !last)
+        return true;
+    poll->next_mark = now + 5 * POLL_INTERVAL;
+    return mark_published(poll, error);
+}
+
+static void settled(Source *base, const Event *event)
+{
+    Poll *poll = (Poll *)base;
+    if (event->content.origin.data)
+        g_ptr_array_add(poll->settled, g_strdup(event->content.origin.data));
+}
+
+static void close_poll(Source *base)
+{
+    Poll *poll = (Poll *)base;
+    g_queue_clear_full(&poll->ready, (GDestroyNotify)event_destroy);
+    g_hash_table_unref(poll->underway);
+    g_ptr_array_unref(poll->settled);
+    row_reader_free(poll->reader);
+    db_close(poll->db);
+    g_free(poll->select_sql);
+    g_free(poll->mark_sql);
+    g_free(poll->cursor);
+    g_free(poll);
+}
+
+static Poll *poll_new(const Db *beside, const Settings *settings, const Table *table, GError **error)
+{
+    Db *db = db_connect_beside(settings, beside, false, 5 * SECOND, error);
+    if (!db)
+        return NULL;
+    Poll poll = {
+        .base = {next, .close = close_poll, .fd = -1},
+        .db = db,
+        .reader = row_reader_new(db, settings, table),
+        .underway = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .settled = g_ptr_array_new_with_free_func(g_free),
+        .batch = FIRST_BATCH,
+    };
+    return g_memdup2(&poll, sizeof poll);
+}
+
+Source *poll_open(Lease *lease, GError **error)
+{
+    Poll *poll = poll_new(lease->db, lease->settings, lease->table, error);
+    if (!poll)
+        return NULL;
+    g_autofree char *origin = origin_sql(lease->table);
+    g_autofree char *published_at = table_column_sql(lease->table, ROLE_PUBLISHED_AT);
+    g_autofree char *condition = g_strdup_printf("%s IS NULL AND %s <> ALL ($1::text[])", published_at, origin);
+    poll->lease = lease;
+    poll->base.confirm = confirm;
+    poll->base.settled = settled;
+    poll->select_sql = select_sql(poll, origin, condition);
+    poll->mark_sql = g_strdup_printf(
+        "UPDATE %s SET %s = now() WHERE ctid = ANY (ARRAY(SELECT split_part(unnest($3::text[]), ' ', 1)::tid))"
+        " AND %s = ANY ($3) AND (SELECT outbox.fence($1, $2))",
+        lease->table->name, published_at, origin);
+    // Statistics lag behind a backlog, and would have each batch sort or scan all of it.
+    g_autoptr(Source) source = &poll->base;
+    return db_run(poll->db, "SET enable_sort = off; SET enable_seqscan = off; SET enable_bitmapscan = off", NO_PARAMS, error)
+               ? g_steal_pointer(&source)
+               : NULL;
+}
+
+Source *poll_watch(const Db *beside, const Settings *settings, const Table *table, GError **error)
+{
+    g_autofree char *column = table_order_column_sql(table);
+    if (!column)
+        return FAIL_NULL(error, ERROR_SETTINGS, "%s has no created_at or integer id to tell new rows by", table->name);
+    Poll *poll = poll_new(beside, settings, table, error);
+    if (!poll)
+        return NULL;
+    g_autoptr(Source) source = &poll->base;
+    g_autofree char *latest_sql = g_strdup_printf("SELECT max(%s) FROM %s", column, table->name);
+    g_autoptr(PGresult) latest = db_query(poll->db, latest_sql, NO_PARAMS, error);
+    if (!latest)
+        return NULL;
+    g_autofree char *condition = g_strdup_printf("(%s > $1 OR $1 IS NULL) AND %s IS NOT NULL", column, column);
+    poll->cursor = g_strdup(db_text(latest, 0, 0));
+    poll->select_sql = select_sql(poll, column, condition);
+    poll->batch = LARGEST_BATCH;
+    return g_steal_pointer(&source);
+}

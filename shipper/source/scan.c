@@ -1,0 +1,156 @@
+// Recovery from the table. A new slot's snapshot splits history exactly: what it sees is read here, and everything
+// else is in the slot. Rows are chosen by their xmin alone, as neither a time nor an id follows commit order.
+#include "observe/log.h"
+#include "source/rows.h"
+#include "source/slot.h"
+
+#define UNSETTLED "outbox.may_be_unsettled(xmin, $1)"
+
+typedef struct {
+    Source base;
+    Db *db;
+    const Table *table;
+    RowReader *reader;
+    Handover *handover;
+    char *watermark; // NULL if every row is to be sent
+    char *rows_sql;  // the table, as a FROM item
+    bool counting;
+} Scan;
+
+// A partition on its way out is hidden from queries on its parent, yet may have taken a late row.
+static const char leaving_sql[] =
+    "SELECT member::text FROM outbox.members($1) WHERE detaching UNION"
+    " SELECT partition::text FROM outbox.retiring r JOIN pg_class c ON c.oid = r.partition"
+    " WHERE outbox_table = $1 AND NOT c.relispartition";
+
+// A table that was rewritten after the snapshot looks empty to it.
+static const char rewritten_sql[] =
+    "SELECT EXISTS (SELECT FROM outbox.members($1) m JOIN pg_class c ON c.oid = m.member"
+    "               WHERE c.relkind = 'r' AND c.relfilenode IS DISTINCT FROM pg_relation_filenode(c.oid)"
+    "                  OR c.relispartition AND NOT m.detaching AND c.oid <> $1 AND pg_partition_root(c.oid) IS NULL)";
+
+static char *union_sql(const Table *table, const PGresult *leaving)
+{
+    if (PQntuples(leaving) == 0)
+        return g_strdup(table->name);
+    g_autoptr(GString) select = g_string_new("SELECT xmin, cmin, ctid");
+    for (size_t i = 0; i < table->layout.count; i++) {
+        g_autofree char *name = quote_identifier(table->layout.columns[i].name);
+        g_string_append_printf(select, ", %s", name);
+    }
+    GString *sql = g_string_new(NULL);
+    g_string_printf(sql, "(%s FROM %s", select->str, table->name);
+    for (int row = 0; row < PQntuples(leaving); row++)
+        g_string_append_printf(sql, " UNION ALL %s FROM %s", select->str, db_text(leaving, row, 0));
+    return g_string_free(g_string_append(sql, ") source"), FALSE);
+}
+
+static bool enter_snapshot(Scan *scan, const char *snapshot, GError **error)
+{
+    // Reading pauses for as long as Kafka does. An index that gives the order spares sorting the backlog on disk.
+    g_autofree char *begin = g_strdup_printf(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '%s';"
+        "LOCK TABLE %s IN ACCESS SHARE MODE; SET LOCAL statement_timeout = 0; SET LOCAL enable_sort = off;"
+        "SET LOCAL idle_in_transaction_session_timeout = 0",
+        snapshot, scan->table->name);
+    bool rewritten = false;
+    if (!db_run(scan->db, begin, NO_PARAMS, error) ||
+        !db_ask(scan->db, rewritten_sql, PARAMS(scan->table->name), &rewritten, error))
+        return false;
+    if (rewritten)
+        return FAIL(error, ERROR_FAILED, "%s was altered as the recovery began; starting it again", scan->table->name);
+    g_autoptr(PGresult) leaving = db_query(scan->db, leaving_sql, PARAMS(scan->table->name), error);
+    scan->rows_sql = leaving ? union_sql(scan->table, leaving) : NULL;
+    return leaving != NULL;
+}
+
+// One sequential pass finds how many rows there are and where the ordered read can start.
+static bool request_count(Scan *scan, GError **error)
+{
+    g_autofree char *column = table_order_column_sql(scan->table);
+    g_autofree char *sql =
+        g_strdup_printf("SELECT count(*), CASE WHEN count(*) = count(%s) THEN min(%s) END FROM %s WHERE " UNSETTLED,
+                        column ? column : "1", column ? column : "NULL::integer", scan->rows_sql);
+    scan->counting = true;
+    return db_send(scan->db, sql, PARAMS(scan->watermark), error);
+}
+
+static bool request_rows(Scan *scan, const PGresult *count, GError **error)
+{
+    scan->counting = false;
+    scan->handover->remaining = db_integer(count, 0, 0);
+    log_line(LOG_INFO, "sending %s events from the table", db_text(count, 0, 0));
+    const char *first = db_text(count, 0, 1);
+    g_autofree char *column = table_order_column_sql(scan->table);
+    g_autofree char *start = first ? g_strdup_printf("%s >= $2", column) : g_strdup("$2::text IS NULL");
+    g_autofree char *order = table_order_sql(scan->table);
+    g_autofree char *sql =
+        g_strdup_printf("SELECT %s FROM %s WHERE " UNSETTLED " AND %s AND %s ORDER BY %s", scan->reader->select_list,
+                        scan->rows_sql, start, scan->handover->remaining ? "true" : "false", order);
+    return rows_request(scan->db, sql, PARAMS(scan->watermark, first), error);
+}
+
+static Step next(Source *base, Item *item, GError **error)
+{
+    Scan *scan = (Scan *)base;
+    if (scan->counting) {
+        if (!db_wait(scan->db, 0))
+            return STEP_IDLE;
+        g_autoptr(PGresult) count = db_finish(scan->db, error);
+        if (!count || !request_rows(scan, count, error))
+            return STEP_FAILED;
+    }
+    g_autoptr(PGresult) row = NULL;
+    Step step = rows_fetch(scan->db, 0, &row, error);
+    if (step == STEP_EVENT) {
+        item->event = row_reader_event(scan->reader, row, g_get_real_time(), (Text){0});
+        scan->handover->remaining--;
+    }
+    return step;
+}
+
+static void close_scan(Source *base)
+{
+    Scan *scan = (Scan *)base;
+    row_reader_free(scan->reader);
+    db_close(scan->db);
+    g_free(scan->watermark);
+    g_free(scan->rows_sql);
+    g_free(scan);
+}
+
+static bool replace_slot(Scan *scan, Lease *lease, GError **error)
+{
+    const Settings *settings = lease->settings;
+    g_autoptr(Db) replication = slot_connect(lease->db, settings, error);
+    if (!replication)
+        return false;
+    // Whatever has ended by now is visible to the snapshot, so this is the watermark once the scan is settled.
+    g_autoptr(PGresult) marks = db_query(lease->db, "SELECT outbox.watermark($1), pg_snapshot_xmin(pg_current_snapshot())",
+                                         PARAMS(settings->slot), error);
+    if (!marks || !slot_drop(lease->db, settings->slot, error))
+        return false;
+    g_autoptr(PGresult) slot = slot_create(replication, lease->db, settings, settings->slot, SLOT_EXPORTING, error);
+    if (!slot)
+        return false;
+    scan->watermark = g_strdup(db_text(marks, 0, 0));
+    *scan->handover = (Handover){db_lsn(slot, 0, 1), integer_digits(db_integer(marks, 0, 1)), 0};
+    return enter_snapshot(scan, db_text(slot, 0, 2), error);
+}
+
+Source *scan_open(Lease *lease, Handover *handover, GError **error)
+{
+    Db *db = db_connect_beside(lease->settings, lease->db, false, lease->db->timeout, error);
+    if (!db)
+        return NULL;
+    Scan *scan = g_new(Scan, 1);
+    *scan = (Scan){
+        .base = {next, .close = close_scan, .fd = PQsocket(db->conn), .wake_at = NEVER},
+        .db = db,
+        .table = lease->table,
+        .reader = row_reader_new(db, lease->settings, lease->table),
+        .handover = handover,
+    };
+    g_autoptr(Source) source = &scan->base;
+    return replace_slot(scan, lease, error) && request_count(scan, error) ? g_steal_pointer(&source) : NULL;
+}

@@ -1,0 +1,107 @@
+#include "source/slot.h"
+
+#include "observe/log.h"
+
+Db *slot_connect(Db *db, const Settings *settings, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    Db *replication = db_connect_beside(settings, db, true, 30 * SECOND, &cause);
+    if (replication)
+        return replication;
+    // Managed servers grant this in their own ways, so the attribute is looked at only after a refusal.
+    bool lacks_attribute = false;
+    db_ask(db, "SELECT NOT (rolreplication OR rolsuper) FROM pg_roles WHERE rolname = session_user", NO_PARAMS,
+           &lacks_attribute, NULL);
+    g_autofree char *role = quote_identifier(PQuser(db->conn));
+    if (lacks_attribute)
+        return FAIL_NULL(error, ERROR_SETTINGS,
+                         "%s; run: ALTER ROLE %s REPLICATION (it is not inherited from a group; on RDS, GRANT "
+                         "rds_replication)",
+                         cause->message, role);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return NULL;
+}
+
+const char *slot_plugin(const Settings *settings)
+{
+    return settings->source == SOURCE_PGOUTPUT ? "pgoutput" : "outbox_decoder";
+}
+
+void slot_explain(GError **error)
+{
+    static const char *const remedies[][2] = {
+        {"58P01", "install the plugin on the database server (make install), or use --source pgoutput"},
+        {"42501", "add outbox_decoder to output_plugin_libraries, keeping the entries that SHOW output_plugin_libraries "
+                  "lists: ALTER SYSTEM SET output_plugin_libraries = pgoutput, test_decoding, outbox_decoder; SELECT "
+                  "pg_reload_conf()"},
+        {"53400", "drop a slot that nobody uses, or raise max_replication_slots and restart"},
+    };
+    for (size_t i = 0; error && i < G_N_ELEMENTS(remedies); i++) {
+        if (db_error_is(*error, remedies[i][0])) {
+            g_autoptr(GError) cause = g_steal_pointer(error);
+            g_set_error(error, SHIPPER_ERROR, ERROR_SETTINGS, "%s; %s", cause->message, remedies[i][1]);
+        }
+    }
+}
+
+PGresult *slot_create(Db *replication, Db *db, const Settings *settings, const char *name, SlotKind kind, GError **error)
+{
+    bool failover = kind != SLOT_TEMPORARY && PQserverVersion(replication->conn) >= 170000;
+    g_autofree char *command = g_strdup_printf("CREATE_REPLICATION_SLOT \"%s\" %s LOGICAL %s (SNAPSHOT '%s'%s)", name,
+                                               kind == SLOT_TEMPORARY ? "TEMPORARY" : "", slot_plugin(settings),
+                                               kind == SLOT_EXPORTING ? "export" : "nothing", failover ? ", FAILOVER" : "");
+    if (!db_send(replication, command, NO_PARAMS, error))
+        return NULL;
+    while (!db_wait(replication, 2 * SECOND)) {
+        log_line(LOG_WARNING, "creating slot \"%s\" waits for open and prepared transactions to end", name);
+        if (!db_run(db, "SELECT", NO_PARAMS, error))
+            return NULL;
+    }
+    PGresult *created = db_finish(replication, error);
+    if (!created)
+        slot_explain(error);
+    return created;
+}
+
+bool slot_drop(Db *db, const char *name, GError **error)
+{
+    return db_run(db,
+                  "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
+                  " WHERE slot_name = $1 AND database = current_database()",
+                  PARAMS(name), error);
+}
+
+static char *requested_columns(const Settings *settings)
+{
+    GString *list = g_string_new(NULL);
+    for (guint i = 0; i < settings->fields->len; i++) {
+        const Field *field = settings->fields->pdata[i];
+        for (guint j = 0; i != ROLE_PUBLISHED_AT && j < field->columns->len; j++) {
+            g_autofree char *quoted = quote_identifier(field->columns->pdata[j]);
+            g_string_append_printf(list, "%s%s", list->len ? "," : "", quoted);
+        }
+    }
+    return g_string_free(list, FALSE);
+}
+
+static void add_option(GPtrArray *options, const char *name, char *value)
+{
+    g_ptr_array_add(options, g_strdup(name));
+    g_ptr_array_add(options, value);
+}
+
+GPtrArray *slot_options(const Settings *settings, const Table *table)
+{
+    GPtrArray *options = g_ptr_array_new_with_free_func(g_free);
+    if (settings->source == SOURCE_PGOUTPUT) {
+        add_option(options, "proto_version", g_strdup("1"));
+        add_option(options, "publication_names", quote_identifier(settings->slot));
+        return options;
+    }
+    add_option(options, "version", g_strdup("1"));
+    add_option(options, "table", g_strdup(table->name));
+    add_option(options, "columns", requested_columns(settings));
+    if (settings->no_prefilter)
+        add_option(options, "prefilter", g_strdup("off"));
+    return options;
+}

@@ -1,0 +1,131 @@
+// Logical replication: reads the server's messages, and reports the stored position back.
+#include "source/decoder.h"
+#include "source/slot.h"
+#include "source/wire.h"
+
+// Well inside wal_sender_timeout. Status goes out even while we do not read, which keeps the connection.
+#define STATUS_INTERVAL (2 * SECOND)
+
+typedef struct {
+    Source base;
+    Db *db;
+    Decoder *decoder;
+    char *message; // libpq's buffer, which the decoder may still refer to
+    Lsn confirmed;
+    bool dry; // the socket has been read since the last message
+} Stream;
+
+static bool report_end(Stream *stream, GError **error)
+{
+    g_autoptr(PGresult) result = PQisBusy(stream->db->conn) ? NULL : PQgetResult(stream->db->conn);
+    return db_fail(stream->db, result, error);
+}
+
+// The length of the next message, 0 if none has arrived, or negative on failure.
+static int fetch_message(Stream *stream, GError **error)
+{
+    PQfreemem(g_steal_pointer(&stream->message));
+    int length = PQgetCopyData(stream->db->conn, &stream->message, 1);
+    // The descriptor signals anything more, so a call that has read the socket once need not find it empty too.
+    if (length == 0 && !stream->dry) {
+        if (!db_receive(stream->db, error))
+            return -1;
+        stream->dry = true;
+        length = PQgetCopyData(stream->db->conn, &stream->message, 1);
+    }
+    if (length == 0)
+        stream->dry = false;
+    if (length < 0)
+        report_end(stream, error);
+    return length;
+}
+
+static Step next(Source *base, Item *item, GError **error)
+{
+    Stream *stream = (Stream *)base;
+    Decoder *decoder = stream->decoder;
+    for (;;) {
+        Step step = decoder->next(decoder, item, error);
+        base->in_transaction = decoder->in_transaction;
+        if (step != STEP_IDLE)
+            return step;
+        int length = fetch_message(stream, error);
+        if (length <= 0)
+            return length == 0 ? STEP_IDLE : STEP_FAILED;
+
+        ServerMessage message;
+        if (!server_message_parse((Text){stream->message, (size_t)length}, &message)) {
+            g_set_error(error, SHIPPER_ERROR, ERROR_FAILED, "PostgreSQL sent a malformed replication message");
+            return STEP_FAILED;
+        }
+        if (!message.is_keepalive && !decoder->feed(decoder, message.payload, error))
+            return STEP_FAILED;
+        if (message.wants_reply)
+            base->wake_at = 0;
+        // Every commit before a keepalive's position has been sent, so following it lets a quiet outbox free WAL.
+        if (message.is_keepalive && !decoder->in_transaction) {
+            item->position = message.wal_end;
+            return STEP_POSITION;
+        }
+    }
+}
+
+static bool confirm(Source *base, Lsn stored, bool last, Micros now, GError **error)
+{
+    Stream *stream = (Stream *)base;
+    if (stored == stream->confirmed && now < base->wake_at && !last)
+        return true;
+    char status[STATUS_MESSAGE_SIZE];
+    status_message_build(status, stored, g_get_real_time(), false);
+    stream->confirmed = stored;
+    base->wake_at = now + STATUS_INTERVAL;
+    if (PQputCopyData(stream->db->conn, status, sizeof status) < 0 || PQflush(stream->db->conn) < 0)
+        return db_fail(stream->db, NULL, error);
+    // Closing with unread input resets the connection, so the server is given a moment to take the last word.
+    if (last)
+        g_usleep(20 * MILLISECOND);
+    return true;
+}
+
+static void close_stream(Source *base)
+{
+    Stream *stream = (Stream *)base;
+    stream->decoder->free(stream->decoder);
+    PQfreemem(stream->message);
+    db_close(stream->db);
+    g_free(stream);
+}
+
+static char *start_command(const Settings *settings, const Table *table, const char *slot, Lsn start)
+{
+    g_autoptr(GPtrArray) options = slot_options(settings, table);
+    GString *command = g_string_new(NULL);
+    g_string_printf(command, "START_REPLICATION SLOT \"%s\" LOGICAL %s (", slot, lsn_digits(start).text);
+    for (guint i = 0; i < options->len; i += 2) {
+        // In a replication command a backslash is plain, and only the quote is doubled.
+        g_autoptr(GString) value = g_string_new(options->pdata[i + 1]);
+        g_string_replace(value, "'", "''", 0);
+        g_string_append_printf(command, "%s\"%s\" '%s'", i ? ", " : "", (char *)options->pdata[i], value->str);
+    }
+    return g_string_free(g_string_append_c(command, ')'), FALSE);
+}
+
+Source *stream_open(Db *replication, const Settings *settings, const Table *table, const char *slot, Lsn start,
+                    GError **error)
+{
+    g_autofree char *command = start_command(settings, table, slot, start);
+    if (!db_run(replication, command, NO_PARAMS, error)) {
+        slot_explain(error);
+        db_close(replication);
+        return NULL;
+    }
+    ValueFormat format = db_passes_any_bytes(replication) ? VALUES_UNCHECKED : VALUES_PLAIN;
+    Stream stream = {
+        .base = {next, confirm, .close = close_stream, .fd = PQsocket(replication->conn),
+                 .walsender_pid = PQbackendPID(replication->conn)},
+        .db = replication,
+        .decoder = settings->source == SOURCE_PGOUTPUT ? pgoutput_decoder_new(settings, table, format)
+                                                       : frame_decoder_new(settings, table),
+    };
+    return g_memdup2(&stream, sizeof stream);
+}

@@ -1,0 +1,113 @@
+#include "store/table.h"
+
+static const char describe_sql[] =
+    "SELECT c.oid, format('%I.%I', n.nspname, c.relname), a.attname, base.oid, base.unprintable,"
+    "       format_type(base.oid, -1)"
+    " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+    " JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped,"
+    " LATERAL (WITH RECURSIVE chain AS ("
+    "            SELECT t.* FROM pg_type t WHERE t.oid = a.atttypid"
+    "            UNION ALL SELECT t.* FROM chain JOIN pg_type t ON t.oid = chain.typbasetype)"
+    "          SELECT oid, typcategory IN ('A', 'C', 'R') AS unprintable FROM chain WHERE typtype <> 'd') base"
+    " WHERE c.oid = to_regclass($1) AND c.relkind IN ('r', 'p') ORDER BY a.attnum";
+
+enum {
+    TYPE_NAME_COLUMN = 5
+};
+
+Table *table_describe(Db *db, const Settings *settings, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(Table) table = g_new0(Table, 1);
+    table->catalog = db_query(db, describe_sql, PARAMS(settings->table), &cause);
+    if (cause && cause->domain != DB_ERROR) {
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return NULL;
+    }
+    if (cause)
+        return FAIL_NULL(error, ERROR_SETTINGS, "cannot find table %s: %s; check --table", settings->table, cause->message);
+    int count = PQntuples(table->catalog);
+    if (count == 0)
+        return FAIL_NULL(error, ERROR_SETTINGS, "table %s does not exist in database %s; %s", settings->table,
+                         PQdb(db->conn),
+                         g_str_equal(settings->table, DEFAULT_TABLE)
+                             ? "run outbox-shipper init, or name yours with --table"
+                             : "check --table, and double-quote a name that has capitals");
+
+    Column *columns = g_new(Column, (size_t)count);
+    for (int i = 0; i < count; i++)
+        columns[i] = (Column){db_text(table->catalog, i, 2), (uint32_t)db_integer(table->catalog, i, 3),
+                              db_bool(table->catalog, i, 4)};
+    table->oid = (uint32_t)db_integer(table->catalog, 0, 0);
+    table->name = db_text(table->catalog, 0, 1);
+    table->layout = (Layout){columns, (size_t)count};
+    ValueFormat format = db_passes_any_bytes(db) ? VALUES_UNCHECKED : VALUES_PLAIN;
+    table->mapping = mapping_new(settings, table->layout, NULL, format, &cause);
+    if (!table->mapping)
+        return FAIL_NULL(error, ERROR_SETTINGS, "%s: %s", table->name, cause->message);
+    return g_steal_pointer(&table);
+}
+
+void table_free(Table *table)
+{
+    g_clear_pointer(&table->mapping, mapping_free);
+    g_free((void *)table->layout.columns);
+    PQclear(table->catalog);
+    g_free(table);
+}
+
+const Column *table_column(const Table *table, guint field)
+{
+    int index = mapping_column(table->mapping, field);
+    return index < 0 ? NULL : &table->layout.columns[index];
+}
+
+char *table_column_sql(const Table *table, guint field)
+{
+    const Column *column = table_column(table, field);
+    return column ? quote_identifier(column->name) : NULL;
+}
+
+static char *integer_id_sql(const Table *table)
+{
+    if (type_is_integer(table_column(table, ROLE_EVENT_ID)->type))
+        return table_column_sql(table, ROLE_EVENT_ID);
+    for (size_t i = 0; i < table->layout.count; i++) {
+        if (g_str_equal(table->layout.columns[i].name, "id") && type_is_integer(table->layout.columns[i].type))
+            return g_strdup("id");
+    }
+    return NULL;
+}
+
+char *table_order_column_sql(const Table *table)
+{
+    char *created_at = table_column_sql(table, ROLE_CREATED_AT);
+    return created_at ? created_at : integer_id_sql(table);
+}
+
+// Ties, as when created_at defaults to now(), fall to the id; without one to the transaction, statement and place.
+char *table_order_sql(const Table *table)
+{
+    g_autofree char *created_at = table_column_sql(table, ROLE_CREATED_AT);
+    g_autofree char *id = integer_id_sql(table);
+    return g_strconcat(created_at ? created_at : "", created_at ? ", " : "",
+                       id ? id : "age(xmin) DESC, cmin::text::bigint, ctid", NULL);
+}
+
+static const char *type_name(const Table *table, Role role)
+{
+    return db_text(table->catalog, mapping_column(table->mapping, role), TYPE_NAME_COLUMN);
+}
+
+// The dead letter's side is the one that is cast, so that the table's primary key can serve.
+char *table_origin_sql(const Table *table)
+{
+    g_autofree char *id = table_column_sql(table, ROLE_EVENT_ID);
+    g_autofree char *created_at = table_column_sql(table, ROLE_CREATED_AT);
+    GString *sql = g_string_new(NULL);
+    g_string_printf(sql, "source.%s = letter.event_id::%s", id, type_name(table, ROLE_EVENT_ID));
+    if (created_at)
+        g_string_append_printf(sql, " AND source.%s = (letter.headers ->> 'created_at')::%s", created_at,
+                               type_name(table, ROLE_CREATED_AT));
+    return g_string_free(sql, FALSE);
+}
