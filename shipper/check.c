@@ -42,8 +42,8 @@ static void try_plugin(Db *db, Db *replication, const Settings *settings, GError
     g_autofree char *name = g_strdup_printf("outbox_check_%d", PQbackendPID(replication->conn));
     g_autoptr(GError) cause = NULL;
     bool slot_is_free = false;
-    if (!db_ask(db, "SELECT count(*) < current_setting('max_replication_slots')::int FROM pg_replication_slots", NO_PARAMS,
-                &slot_is_free, error) ||
+    if (!db_ask(db, "SELECT count(*) < current_setting('max_replication_slots')::int FROM pg_replication_slots",
+                NO_PARAMS, &slot_is_free, error) ||
         !slot_is_free || !db_run(replication, "SET lock_timeout = '500ms'", NO_PARAMS, error))
         return;
     g_autoptr(PGresult) created = slot_create(replication, db, settings, name, SLOT_TEMPORARY, &cause);
@@ -72,8 +72,9 @@ static void check_slot(Checker *checker, Db *db, const Table *table)
 
 static void check_partitions(Checker *checker, Db *db, const Table *table)
 {
-    g_autoptr(PGresult) soon = db_query(db, "SELECT ends FROM outbox.partitions_end($1) ends WHERE ends < now() + '3 days'",
-                                        PARAMS(table->name), &checker->error);
+    g_autoptr(PGresult) soon =
+        db_query(db, "SELECT ends FROM outbox.partitions_end($1) ends WHERE ends < now() + '3 days'",
+                 PARAMS(table->name), &checker->error);
     if (soon && PQntuples(soon) > 0)
         g_set_error(&checker->error, SHIPPER_ERROR, ERROR_FAILED,
                     "inserts fail from %s for want of a partition; run outbox-shipper maintain, after init "

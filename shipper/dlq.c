@@ -43,15 +43,15 @@ static bool list(Db *db, const Settings *settings, G_GNUC_UNUSED const char *ids
 static bool show(Db *db, G_GNUC_UNUSED const Settings *settings, const char *ids, GError **error)
 {
     int64_t count = 0;
-    return print_rows(db, "SELECT jsonb_pretty(" AS_JSON "), true FROM public.outbox_dlq d WHERE id = ANY ($1)", PARAMS(ids),
-                      &count, error);
+    return print_rows(db, "SELECT jsonb_pretty(" AS_JSON "), true FROM public.outbox_dlq d WHERE id = ANY ($1)",
+                      PARAMS(ids), &count, error);
 }
 
 static bool discard(Db *db, G_GNUC_UNUSED const Settings *settings, const char *ids, GError **error)
 {
     int64_t count = 0;
-    if (!print_rows(db, "SELECT 'released ' || " SUMMARY ", false FROM outbox.dlq_discard(VARIADIC $1::bigint[])", PARAMS(ids),
-                    &count, error))
+    if (!print_rows(db, "SELECT 'released ' || " SUMMARY ", false FROM outbox.dlq_discard(VARIADIC $1::bigint[])",
+                    PARAMS(ids), &count, error))
         return false;
     say("Discarded. The shipper now sends the %" G_GINT64_FORMAT " rows that were held behind.", count);
     return true;
@@ -63,7 +63,8 @@ static bool await_outcome(Db *db, const Settings *settings, Params awaited, GErr
     int64_t fewest = INT64_MAX;
     for (Micros deadline = NEVER;;) {
         Micros started = g_get_monotonic_time();
-        g_autoptr(PGresult) left = db_query(db, "SELECT count(*) FILTER (WHERE waits_for IS NULL)" AWAITED, awaited, error);
+        g_autoptr(PGresult) left =
+            db_query(db, "SELECT count(*) FILTER (WHERE waits_for IS NULL)" AWAITED, awaited, error);
         if (!left)
             return false;
         int64_t count = db_integer(left, 0, 0);
@@ -75,7 +76,8 @@ static bool await_outcome(Db *db, const Settings *settings, Params awaited, GErr
         }
         if (started >= deadline)
             return FAIL(error, ERROR_FAILED,
-                        "%" G_GINT64_FORMAT " rows are still to be sent, and will be by a running shipper once Kafka and "
+                        "%" G_GINT64_FORMAT
+                        " rows are still to be sent, and will be by a running shipper once Kafka and "
                         "their topic are usable; see outbox-shipper status",
                         count);
         log_progress("waiting for the shipper to send %" G_GINT64_FORMAT " rows", count);
@@ -85,11 +87,11 @@ static bool await_outcome(Db *db, const Settings *settings, Params awaited, GErr
 
 static bool retry(Db *db, const Settings *settings, const char *ids, GError **error)
 {
-    g_autoptr(PGresult) marked = db_query(
-        db,
-        "SELECT CASE WHEN $3 THEN outbox.dlq_retry_all($1) ELSE outbox.dlq_retry(VARIADIC $2::bigint[]) END,"
-        "       (SELECT coalesce(max(id), 0) FROM public.outbox_dlq)",
-        PARAMS(settings->slot, ids, db_flag(settings->all)), error);
+    g_autoptr(PGresult) marked =
+        db_query(db,
+                 "SELECT CASE WHEN $3 THEN outbox.dlq_retry_all($1) ELSE outbox.dlq_retry(VARIADIC $2::bigint[]) END,"
+                 "       (SELECT coalesce(max(id), 0) FROM public.outbox_dlq)",
+                 PARAMS(settings->slot, ids, db_flag(settings->all)), error);
     if (!marked)
         return false;
     Params awaited = PARAMS(settings->slot, ids, db_text(marked, 0, 1));
@@ -100,8 +102,8 @@ static bool retry(Db *db, const Settings *settings, const char *ids, GError **er
                     "SELECT " SUMMARY ", false FROM public.outbox_dlq"
                     " WHERE id = ANY ($2) OR id IN (SELECT id" AWAITED " AND state = 'failed') ORDER BY id",
                     awaited, &failed, error) ||
-        !db_ask(db, "SELECT EXISTS (SELECT FROM public.outbox_dlq WHERE id = ANY ($1) AND state <> 'delivered')", PARAMS(ids),
-                &named_failed, error))
+        !db_ask(db, "SELECT EXISTS (SELECT FROM public.outbox_dlq WHERE id = ANY ($1) AND state <> 'delivered')",
+                PARAMS(ids), &named_failed, error))
         return false;
     if (settings->all ? failed > 0 : named_failed)
         return FAIL(error, ERROR_FAILED, "not every row was delivered; see why with outbox-shipper dlq show ID");
@@ -114,14 +116,16 @@ static const struct {
     const char *name;
     bool (*run)(Db *db, const Settings *settings, const char *ids, GError **error);
     guint fewest_ids, most_ids;
-} actions[] = {{"list", list, 0, 0}, {"show", show, 1, 1}, {"retry", retry, 1, G_MAXUINT}, {"discard", discard, 1, G_MAXUINT}};
+} actions[] = {
+    {"list", list, 0, 0}, {"show", show, 1, 1}, {"retry", retry, 1, G_MAXUINT}, {"discard", discard, 1, G_MAXUINT}};
 
 static char *parse_ids(char **words, GError **error)
 {
     g_autoptr(GPtrArray) ids = g_ptr_array_new();
     for (char **word = words; *word; word++) {
         if (!g_ascii_string_to_signed(*word, 10, 1, INT64_MAX, NULL, NULL))
-            return FAIL_NULL(error, ERROR_SETTINGS, "\"%s\" is not a dead letter's id; outbox-shipper dlq list shows them", *word);
+            return FAIL_NULL(error, ERROR_SETTINGS,
+                             "\"%s\" is not a dead letter's id; outbox-shipper dlq list shows them", *word);
         g_ptr_array_add(ids, *word);
     }
     return array_literal(ids);
@@ -130,13 +134,16 @@ static char *parse_ids(char **words, GError **error)
 static bool belong_to_slot(Db *db, const Settings *settings, const char *ids, GError **error)
 {
     g_autoptr(PGresult) stray = db_query(
-        db, "SELECT id, d.slot FROM unnest($2::bigint[]) id LEFT JOIN public.outbox_dlq d USING (id) WHERE d.slot IS DISTINCT FROM $1",
+        db,
+        "SELECT id, d.slot FROM unnest($2::bigint[]) id LEFT JOIN public.outbox_dlq d USING (id) WHERE d.slot IS DISTINCT FROM $1",
         PARAMS(settings->slot, ids), error);
     if (!stray || PQntuples(stray) == 0)
         return stray != NULL;
     if (db_text(stray, 0, 1))
-        return FAIL(error, ERROR_FAILED, "dead letter %s is another slot's; add --slot %s", db_text(stray, 0, 0), db_text(stray, 0, 1));
-    return FAIL(error, ERROR_FAILED, "dead letter %s does not exist; outbox-shipper dlq list shows them", db_text(stray, 0, 0));
+        return FAIL(error, ERROR_FAILED, "dead letter %s is another slot's; add --slot %s", db_text(stray, 0, 0),
+                    db_text(stray, 0, 1));
+    return FAIL(error, ERROR_FAILED, "dead letter %s does not exist; outbox-shipper dlq list shows them",
+                db_text(stray, 0, 0));
 }
 
 bool command_dlq(const Settings *settings, GError **error)

@@ -7,22 +7,26 @@
 #define WATERMARK_PATIENCE (5 * SECOND)
 
 // Exact, but needs the slot to itself. The stored position is confirmed first, as a restart can set the slot back.
-static bool slot_has_events(Db *db, const Settings *settings, const Table *table, const Registration *registration, bool *any,
-                            GError **error)
+static bool slot_has_events(Db *db, const Settings *settings, const Table *table, const Registration *registration,
+                            bool *any, GError **error)
 {
     g_autoptr(GPtrArray) options = slot_options(settings, table);
     g_autofree char *array = array_literal(options);
-    return db_run(db, "SELECT pg_replication_slot_advance($1, $2)", PARAMS(settings->slot, lsn_digits(registration->position).text), error) &&
-           db_ask(db, "SELECT EXISTS (SELECT FROM pg_logical_slot_peek_binary_changes($1, NULL, 1, VARIADIC $2::text[]))",
+    return db_run(db, "SELECT pg_replication_slot_advance($1, $2)",
+                  PARAMS(settings->slot, lsn_digits(registration->position).text), error) &&
+           db_ask(db,
+                  "SELECT EXISTS (SELECT FROM pg_logical_slot_peek_binary_changes($1, NULL, 1, VARIADIC $2::text[]))",
                   PARAMS(settings->slot, array), any, error);
 }
 
-static bool table_has_events(Db *db, const Settings *settings, const Table *table, bool running, bool *any, GError **error)
+static bool table_has_events(Db *db, const Settings *settings, const Table *table, bool running, bool *any,
+                             GError **error)
 {
     g_autofree char *published_at = table_column_sql(table, ROLE_PUBLISHED_AT);
     g_autofree char *sql = g_strdup_printf(
         "SELECT EXISTS (SELECT FROM %s, outbox.watermark($1) \"outbox watermark\" WHERE %s%s)", table->name,
-        published_at ? published_at : "outbox.may_be_unsettled(xmin, \"outbox watermark\")", published_at ? " IS NULL" : "");
+        published_at ? published_at : "outbox.may_be_unsettled(xmin, \"outbox watermark\")",
+        published_at ? " IS NULL" : "");
     Micros deadline = g_get_monotonic_time() + (running ? WATERMARK_PATIENCE : 0);
     while (db_ask(db, sql, PARAMS(settings->slot), any, error)) {
         if (!*any || g_get_monotonic_time() >= deadline)
@@ -61,7 +65,8 @@ static bool remove_slot(Db *db, const char *slot, GError **error)
             return true;
         if (!db_error_is(cause, "55006") || tries == 75)
             return FAIL(error, ERROR_FAILED, "%s; the slot still holds WAL, so run drop again", cause->message);
-        db_run(db, "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1", PARAMS(slot), NULL);
+        db_run(db, "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1",
+               PARAMS(slot), NULL);
         g_usleep(200 * MILLISECOND);
     }
 }
@@ -71,11 +76,12 @@ bool command_drop(const Settings *settings, GError **error)
     const char *slot = settings->slot;
     g_autoptr(Db) db = command_connect(settings, COMMAND_TIMEOUT, error);
     g_autoptr(PGresult) found =
-        db ? db_query(db,
-                      "SELECT s.source, r.plugin, outbox.partitions_end(to_regclass(s.table_name))::date, s.table_name"
-                      " FROM (SELECT * FROM outbox.slots WHERE slot = $1::text) s"
-                      " FULL JOIN (SELECT * FROM pg_replication_slots WHERE slot_name = $1::name AND database = current_database()) r ON true",
-                      PARAMS(slot), error)
+        db ? db_query(
+                 db,
+                 "SELECT s.source, r.plugin, outbox.partitions_end(to_regclass(s.table_name))::date, s.table_name"
+                 " FROM (SELECT * FROM outbox.slots WHERE slot = $1::text) s"
+                 " FULL JOIN (SELECT * FROM pg_replication_slots WHERE slot_name = $1::name AND database = current_database()) r ON true",
+                 PARAMS(slot), error)
            : NULL;
     if (!found)
         return false;
@@ -85,8 +91,8 @@ bool command_drop(const Settings *settings, GError **error)
     }
     const char *source = db_text(found, 0, 0);
     if (!source && !settings->force)
-        return FAIL(error, ERROR_FAILED, "slot \"%s\" (plugin %s) is not registered by init; pass --force to drop it", slot,
-                    db_text(found, 0, 1));
+        return FAIL(error, ERROR_FAILED, "slot \"%s\" (plugin %s) is not registered by init; pass --force to drop it",
+                    slot, db_text(found, 0, 1));
     if (!settings->force && !refuse_if_undelivered(db, settings, error)) {
         g_prefix_error(error, "not dropped without --force: ");
         return false;

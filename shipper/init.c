@@ -27,7 +27,8 @@ static bool check_server(Setup *setup, GError **error)
     if (!preflight_server(setup->db, setup->settings, findings, error))
         return false;
     g_autoptr(GError) refusal = NULL;
-    if (setup->settings->source != SOURCE_POLL && !(setup->replication = slot_connect(setup->db, setup->settings, &refusal)))
+    if (setup->settings->source != SOURCE_POLL &&
+        !(setup->replication = slot_connect(setup->db, setup->settings, &refusal)))
         g_ptr_array_add(findings, g_strdup(refusal->message));
     return refuse_findings(findings, error);
 }
@@ -49,7 +50,8 @@ static bool prepare_partitions(const Setup *setup, GError **error)
     Db *db = setup->db;
     if (setup->settings->manage_partitions &&
         (!upkeep_can_manage(db, setup->table, error) ||
-         !db_run(db, "INSERT INTO outbox.managed_tables VALUES ($1) ON CONFLICT DO NOTHING", PARAMS(setup->table->name), error)))
+         !db_run(db, "INSERT INTO outbox.managed_tables VALUES ($1) ON CONFLICT DO NOTHING", PARAMS(setup->table->name),
+                 error)))
         return false;
     return setup->settings->no_upkeep || upkeep_create_partitions(db, setup->settings, setup->table, error);
 }
@@ -58,17 +60,18 @@ static bool prepare_partitions(const Setup *setup, GError **error)
 static bool publish_table(const Setup *setup, GError **error)
 {
     const char *slot = setup->settings->slot;
-    g_autoptr(PGresult) publication = db_query(
-        setup->db,
-        "SELECT p.puballtables OR EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid)"
-        "    OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid <> $2::regclass)"
-        " FROM pg_publication p WHERE p.pubname = $1",
-        PARAMS(slot, setup->table->name), error);
+    g_autoptr(PGresult) publication =
+        db_query(setup->db,
+                 "SELECT p.puballtables OR EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid)"
+                 "    OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid <> $2::regclass)"
+                 " FROM pg_publication p WHERE p.pubname = $1",
+                 PARAMS(slot, setup->table->name), error);
     if (!publication)
         return false;
     bool exists = PQntuples(publication) > 0;
     if (exists && db_bool(publication, 0, 0))
-        return FAIL(error, ERROR_SETTINGS, "publication \"%s\" covers other tables; drop it, or choose another --slot", slot);
+        return FAIL(error, ERROR_SETTINGS, "publication \"%s\" covers other tables; drop it, or choose another --slot",
+                    slot);
     g_autofree char *sql = g_strdup_printf("DROP PUBLICATION IF EXISTS \"%s\"; CREATE PUBLICATION \"%s\" FOR TABLE %s"
                                            " WITH (publish = 'insert', publish_via_partition_root = true)",
                                            slot, slot, setup->table->name);
@@ -87,7 +90,8 @@ static bool take_lease(const Setup *setup, GError **error)
         if (!lease_try_lock(setup->db, setup->settings, &locked, error))
             return false;
     }
-    return locked || FAIL(error, ERROR_FAILED, "a shipper is running on slot \"%s\"; stop it first", setup->settings->slot);
+    return locked ||
+           FAIL(error, ERROR_FAILED, "a shipper is running on slot \"%s\"; stop it first", setup->settings->slot);
 }
 
 static bool has_rows(const Setup *setup, bool *any, GError **error)
@@ -102,12 +106,13 @@ static bool has_rows(const Setup *setup, bool *any, GError **error)
 static bool register_slot(const Setup *setup, GError **error)
 {
     const Settings *settings = setup->settings;
-    return db_run(setup->db,
-                  "INSERT INTO outbox.slots (slot, source, outbox_table, table_name, coverage, recovering, watermark)"
-                  " VALUES ($1::text, $2::text, $3::text::regclass, $3, (outbox.coverage($3, $2, $1)).fingerprint, $2 <> 'poll',"
-                  "         CASE WHEN $4 THEN pg_snapshot_xmin(pg_current_snapshot()) END)",
-                  PARAMS(settings->slot, source_name(settings->source), setup->table->name, db_flag(!settings->ship_existing)),
-                  error);
+    return db_run(
+        setup->db,
+        "INSERT INTO outbox.slots (slot, source, outbox_table, table_name, coverage, recovering, watermark)"
+        " VALUES ($1::text, $2::text, $3::text::regclass, $3, (outbox.coverage($3, $2, $1)).fingerprint, $2 <> 'poll',"
+        "         CASE WHEN $4 THEN pg_snapshot_xmin(pg_current_snapshot()) END)",
+        PARAMS(settings->slot, source_name(settings->source), setup->table->name, db_flag(!settings->ship_existing)),
+        error);
 }
 
 static bool create_slot(const Setup *setup, bool exists, GError **error)
@@ -115,7 +120,8 @@ static bool create_slot(const Setup *setup, bool exists, GError **error)
     const Settings *settings = setup->settings;
     if (!exists) {
         log_progress("creating the slot");
-        g_autoptr(PGresult) created = slot_create(setup->replication, setup->db, settings, settings->slot, SLOT_PERMANENT, error);
+        g_autoptr(PGresult) created =
+            slot_create(setup->replication, setup->db, settings, settings->slot, SLOT_PERMANENT, error);
         if (!created)
             return false;
     }
@@ -135,7 +141,8 @@ static bool create_slot(const Setup *setup, bool exists, GError **error)
 static bool skip_unpublished(const Setup *setup, GError **error)
 {
     g_autofree char *column = table_column_sql(setup->table, ROLE_PUBLISHED_AT);
-    g_autofree char *sql = g_strdup_printf("UPDATE %s SET %s = now() WHERE %s IS NULL", setup->table->name, column, column);
+    g_autofree char *sql =
+        g_strdup_printf("UPDATE %s SET %s = now() WHERE %s IS NULL", setup->table->name, column, column);
     return !setup->settings->skip_existing || db_run(setup->db, sql, NO_PARAMS, error);
 }
 
@@ -143,15 +150,18 @@ static bool add_slot(const Setup *setup, const Registration *registration, GErro
 {
     const Settings *settings = setup->settings;
     bool exists = registration->slot_plugin != NULL;
-    if (exists && (settings->source != SOURCE_DECODER || !g_str_equal(registration->slot_plugin, slot_plugin(settings))))
-        return FAIL(error, ERROR_SETTINGS, "a replication slot \"%s\" exists that init did not make; choose another --slot, or "
-                                           "remove it with SELECT pg_drop_replication_slot('%s')",
+    if (exists &&
+        (settings->source != SOURCE_DECODER || !g_str_equal(registration->slot_plugin, slot_plugin(settings))))
+        return FAIL(error, ERROR_SETTINGS,
+                    "a replication slot \"%s\" exists that init did not make; choose another --slot, or "
+                    "remove it with SELECT pg_drop_replication_slot('%s')",
                     settings->slot, settings->slot);
     bool any_rows = false;
     if (!take_lease(setup, error) || !has_rows(setup, &any_rows, error))
         return false;
     if (any_rows && !settings->ship_existing && !settings->skip_existing)
-        return FAIL(error, ERROR_SETTINGS, "%s already has rows; say whether to send them, with --ship-existing or --skip-existing",
+        return FAIL(error, ERROR_SETTINGS,
+                    "%s already has rows; say whether to send them, with --ship-existing or --skip-existing",
                     setup->table->name);
     if (settings->source == SOURCE_POLL)
         return skip_unpublished(setup, error) && register_slot(setup, error);
@@ -168,11 +178,13 @@ static bool change_source(const Setup *setup, const Registration *registration, 
 {
     const Settings *settings = setup->settings;
     if (settings->source == SOURCE_POLL || g_str_equal(registration->source, source_name(SOURCE_POLL)))
-        return FAIL(error, ERROR_SETTINGS, "slot \"%s\" was set up for --source %s; to change to or from poll, run "
-                                           "outbox-shipper drop with the old source first",
+        return FAIL(error, ERROR_SETTINGS,
+                    "slot \"%s\" was set up for --source %s; to change to or from poll, run "
+                    "outbox-shipper drop with the old source first",
                     settings->slot, registration->source);
     return take_lease(setup, error) &&
-           db_run(setup->db, "UPDATE outbox.slots SET source = $2, recovering = true, epoch = epoch + 1 WHERE slot = $1",
+           db_run(setup->db,
+                  "UPDATE outbox.slots SET source = $2, recovering = true, epoch = epoch + 1 WHERE slot = $1",
                   PARAMS(settings->slot, source_name(settings->source)), error);
 }
 
@@ -184,7 +196,8 @@ static bool prepare_slot(const Setup *setup, GError **error)
         return false;
     if (!before->exists && !add_slot(setup, before, error))
         return false;
-    if (before->exists && !g_str_equal(before->source, source_name(settings->source)) && !change_source(setup, before, error))
+    if (before->exists && !g_str_equal(before->source, source_name(settings->source)) &&
+        !change_source(setup, before, error))
         return false;
     if (before->exists && before->coverage_gap && settings->source == SOURCE_PGOUTPUT && !publish_table(setup, error))
         return false;
@@ -201,7 +214,8 @@ bool command_init(const Settings *settings, GError **error)
     Setup setup = {.db = db, .settings = settings};
     bool ready = db && check_server(&setup, error);
     g_autoptr(Db) replication = setup.replication;
-    g_autoptr(Table) table = ready && migrations_apply(db, settings, error) ? table_describe(db, settings, error) : NULL;
+    g_autoptr(Table) table =
+        ready && migrations_apply(db, settings, error) ? table_describe(db, settings, error) : NULL;
     setup.table = table;
     if (!table || !check_rights(&setup, error) || !prepare_partitions(&setup, error) || !prepare_slot(&setup, error))
         return false;

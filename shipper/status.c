@@ -3,8 +3,9 @@
 
 static char *size_text(const json_t *bytes, const char *otherwise)
 {
-    return json_is_number(bytes) ? g_format_size_full((guint64)MAX(json_number_value(bytes), 0), G_FORMAT_SIZE_IEC_UNITS)
-                                 : g_strdup(otherwise);
+    return json_is_number(bytes)
+               ? g_format_size_full((guint64)MAX(json_number_value(bytes), 0), G_FORMAT_SIZE_IEC_UNITS)
+               : g_strdup(otherwise);
 }
 
 static char *duration_text(double seconds)
@@ -25,7 +26,8 @@ static void print_wal(const json_t *health)
     const json_t *left = json_object_get(health, "seconds_until_wal_limit");
     g_autofree char *time = duration_text(json_number_value(left));
     if (json_is_number(left))
-        say("Time left:     Kafka can stay down for %s at %s of WAL a second; after that, events come from the table", time, rate);
+        say("Time left:     Kafka can stay down for %s at %s of WAL a second; after that, events come from the table",
+            time, rate);
 }
 
 static void print_health(const json_t *health)

@@ -61,7 +61,8 @@ static bool follow(Source *source, const Settings *settings, GError **error)
         if (source->confirm && !source->confirm(source, confirmed, false, now, error))
             return false;
         if (step == STEP_IDLE && fflush(stdout) == 0)
-            poll(&(struct pollfd){source->fd, POLLIN, 0}, 1, (int)CLAMP((source->wake_at - now) / MILLISECOND + 1, 0, 500));
+            poll(&(struct pollfd){source->fd, POLLIN, 0}, 1,
+                 (int)CLAMP((source->wake_at - now) / MILLISECOND + 1, 0, 500));
     }
     return true;
 }
@@ -74,7 +75,8 @@ bool command_tail(const Settings *settings, GError **error)
     bool polls = settings->source == SOURCE_POLL;
     if (!standbys || (!polls && !refuse_synchronous_role(db_text(standbys, 0, 0), error)))
         return false;
-    g_autoptr(Source) source = polls ? poll_watch(db, settings, table, error) : open_temporary_stream(db, settings, table, error);
+    g_autoptr(Source) source =
+        polls ? poll_watch(db, settings, table, error) : open_temporary_stream(db, settings, table, error);
     if (!source)
         return false;
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);

@@ -91,8 +91,9 @@ static bool apply_dsn(Settings *settings, const char *value, GError **error)
     bool valid = parsed || !strpbrk(value, "=/");
     PQconninfoFree(parsed);
     if (!valid)
-        return FAIL(error, ERROR_SETTINGS, "not a connection string; write it like \"host=db dbname=shop user=me\" or "
-                                           "postgresql://me@db/shop, with special characters percent-encoded");
+        return FAIL(error, ERROR_SETTINGS,
+                    "not a connection string; write it like \"host=db dbname=shop user=me\" or "
+                    "postgresql://me@db/shop, with special characters percent-encoded");
     return keep(&settings->dsn, value);
 }
 
@@ -226,7 +227,8 @@ static const Option options[] = {
     {"property", "NAME=VALUE", "a librdkafka property", apply_property, .letter = 'X', .repeats = true},
     {"properties", "FILE", "a file of librdkafka properties", apply_properties, .letter = 'F'},
     {"log-format", "FORMAT", "text or json", apply_log_format, .fallback = "text"},
-    {"no-prefilter", NULL, "run, tail: have the plugin decode other tables too before it drops them", SWITCH(no_prefilter)},
+    {"no-prefilter", NULL, "run, tail: have the plugin decode other tables too before it drops them",
+     SWITCH(no_prefilter)},
     {"no-upkeep", NULL, "run: leave partitions and pruning to the maintain command", SWITCH(no_upkeep)},
     {"allow-unlimited-wal", NULL, "init, check: accept an unlimited max_slot_wal_keep_size",
      SWITCH(allow_unlimited_wal)},

@@ -97,11 +97,12 @@ rd_kafka_resp_err_t client_produce(Client *client, rd_kafka_topic_t *topic, int3
         const Header *header = &content->headers[i];
         rd_kafka_header_add(headers, header->name, -1, header->value.data, (ssize_t)header->value.length);
     }
-    rd_kafka_resp_err_t code = rd_kafka_producev(
-        client->handle, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_PARTITION(partition),
-        RD_KAFKA_V_KEY(content->key.data, content->key.length),
-        RD_KAFKA_V_VALUE((void *)content->payload.data, content->payload.length),
-        RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(event), RD_KAFKA_V_END);
+    rd_kafka_resp_err_t code =
+        rd_kafka_producev(client->handle, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_PARTITION(partition),
+                          RD_KAFKA_V_KEY(content->key.data, content->key.length),
+                          RD_KAFKA_V_VALUE((void *)content->payload.data, content->payload.length),
+                          RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_HEADERS(headers),
+                          RD_KAFKA_V_OPAQUE(event), RD_KAFKA_V_END);
     if (code)
         rd_kafka_headers_destroy(headers);
     else

@@ -32,14 +32,16 @@ Client *probe_connect(const rd_kafka_conf_t *properties, GError **error)
     }
     g_autofree char *reason = first_error(client, code);
     client_free(client);
-    return FAIL_NULL(error, ERROR_FAILED, "no broker answers: %s; check --brokers, and the security.protocol, ssl and sasl properties",
+    return FAIL_NULL(error, ERROR_FAILED,
+                     "no broker answers: %s; check --brokers, and the security.protocol, ssl and sasl properties",
                      reason);
 }
 
 bool probe_topic(Client *client, const char *name, GError **error)
 {
     const rd_kafka_metadata_t *metadata = NULL;
-    rd_kafka_resp_err_t code = rd_kafka_metadata(client->handle, 0, client_topic(client, name), &metadata, PROBE_TIMEOUT_MS);
+    rd_kafka_resp_err_t code =
+        rd_kafka_metadata(client->handle, 0, client_topic(client, name), &metadata, PROBE_TIMEOUT_MS);
     if (code)
         return FAIL(error, ERROR_FAILED, "cannot look up topic %s: %s", name, rd_kafka_err2str(code));
     Topic *topic = topic_new(name);

@@ -19,7 +19,7 @@ struct Producer {
     Verdicts verdicts;
     Fleet *fleet;
     GHashTable *topics;
-    Topic *latest; // spares most events the hashing of their topic
+    Topic *latest;  // spares most events the hashing of their topic
     GQueue pending; // lanes that have events queued and no round under way
     Micros solo_round_trip;
     Lookup *lookup;
@@ -261,7 +261,8 @@ static void start_round(Producer *producer, Lane *lane, Micros now)
             handle ? client_produce(lane->client, handle, lane->partition, event) : RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC;
         // Here a denial is librdkafka's memory, not the cluster's answer.
         if (code)
-            fail_round(producer, lane, code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ? RD_KAFKA_RESP_ERR__STATE : code);
+            fail_round(producer, lane,
+                       code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ? RD_KAFKA_RESP_ERR__STATE : code);
         else
             lane->unreported++;
     }
@@ -285,8 +286,7 @@ static void serve_lane(Producer *producer, Lane *lane, Micros now)
             producer->verdicts.topic_held(producer->verdicts.context, event, topic->denial.failure, now);
         }
         topic->last_used = now;
-    } else if (lane->queue.head && topic->routable &&
-               producer->fleet->solo && !topic->denial.from_metadata &&
+    } else if (lane->queue.head && topic->routable && producer->fleet->solo && !topic->denial.from_metadata &&
                now >= MAX(lane->not_before, topic->denial.next_probe)) {
         start_round(producer, lane, now);
     }
@@ -306,7 +306,8 @@ static gboolean forget_if_idle(G_GNUC_UNUSED void *name, void *value, void *data
 {
     Topic *topic = value;
     Producer *producer = data;
-    bool idle = topic->events == 0 && !topic->denial.held && g_get_monotonic_time() - topic->last_used > TOPIC_IDLE_LIMIT;
+    bool idle =
+        topic->events == 0 && !topic->denial.held && g_get_monotonic_time() - topic->last_used > TOPIC_IDLE_LIMIT;
     if (idle && g_hash_table_size(producer->topics) > 1000 && producer->pending.length == 0) {
         fleet_follow(producer->fleet, topic->name, false);
         producer->latest = NULL;

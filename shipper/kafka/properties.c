@@ -26,17 +26,43 @@ static const char *const defaults[][2] = {
 
 // An allow-list, because aliases and new releases would get past a list of the harmful ones.
 static const char *const allowed[] = {
-    "ssl.*", "sasl.*", "https.*", "security.protocol", "enable.ssl.certificate.verification",
-    "enable.sasl.oauthbearer.unsecure.jwt", "bootstrap.servers", "metadata.broker.list", "client.*", "compression.*",
-    "socket.*", "broker.address.*", "reconnect.backoff.*", "retry.backoff.*", "connections.max.idle.ms",
-    "request.timeout.ms", "metadata.max.age.ms", "allow.auto.create.topics", "message.max.bytes", "linger.ms",
-    "batch.size", "batch.num.messages", "enable.metrics.push", "debug", "log_level",
+    "ssl.*",
+    "sasl.*",
+    "https.*",
+    "security.protocol",
+    "enable.ssl.certificate.verification",
+    "enable.sasl.oauthbearer.unsecure.jwt",
+    "bootstrap.servers",
+    "metadata.broker.list",
+    "client.*",
+    "compression.*",
+    "socket.*",
+    "broker.address.*",
+    "reconnect.backoff.*",
+    "retry.backoff.*",
+    "connections.max.idle.ms",
+    "request.timeout.ms",
+    "metadata.max.age.ms",
+    "allow.auto.create.topics",
+    "message.max.bytes",
+    "linger.ms",
+    "batch.size",
+    "batch.num.messages",
+    "enable.metrics.push",
+    "debug",
+    "log_level",
 };
 
 // They only repeat what is set anyway, as files written for other producers often do.
 static const char *const redundant[] = {
-    "acks=all", "acks=-1", "request.required.acks=all", "request.required.acks=-1", "enable.idempotence=true",
-    "max.in.flight=5", "max.in.flight.requests.per.connection=5", NULL,
+    "acks=all",
+    "acks=-1",
+    "request.required.acks=all",
+    "request.required.acks=-1",
+    "enable.idempotence=true",
+    "max.in.flight=5",
+    "max.in.flight.requests.per.connection=5",
+    NULL,
 };
 
 static const char *const credential_files[] = {"ssl.ca.location", "ssl.certificate.location", "ssl.key.location",
@@ -177,7 +203,8 @@ char *properties_caveat(const rd_kafka_conf_t *conf)
     g_autofree char *mechanism = get_property(conf, "sasl.mechanisms");
     if (!g_str_has_prefix(mechanism, "SCRAM") || rd_kafka_version() >= 0x020601ff)
         return NULL;
-    return g_strdup_printf("librdkafka %s cannot log in to Kafka 4 with SCRAM; use librdkafka 2.6.1 or later, as in the "
-                           "image, or PLAIN over TLS",
-                           rd_kafka_version_str());
+    return g_strdup_printf(
+        "librdkafka %s cannot log in to Kafka 4 with SCRAM; use librdkafka 2.6.1 or later, as in the "
+        "image, or PLAIN over TLS",
+        rd_kafka_version_str());
 }

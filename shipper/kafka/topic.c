@@ -36,7 +36,8 @@ Lane *topic_route(Topic *topic, Event *event)
     Lane *lane = &topic->unrouted;
     if (topic->routable) {
         Text key = event->content.key;
-        lane = &topic->lanes[rd_kafka_msg_partitioner_murmur2(NULL, key.data, key.length, topic->lane_count, NULL, NULL)];
+        lane =
+            &topic->lanes[rd_kafka_msg_partitioner_murmur2(NULL, key.data, key.length, topic->lane_count, NULL, NULL)];
     }
     event->lane = lane;
     g_queue_push_tail_link(&lane->queue, &event->lane_link);

@@ -35,10 +35,10 @@ typedef struct Topic {
     Lane *lanes;
     int32_t lane_count;
     int32_t partition_count;
-    bool routable; // false from a change of the count until the lanes have followed it
-    guint rounds;            // under way
-    size_t events;           // queued or in flight
-    size_t round_limit;      // bytes
+    bool routable;      // false from a change of the count until the lanes have followed it
+    guint rounds;       // under way
+    size_t events;      // queued or in flight
+    size_t round_limit; // bytes
     Micros round_limit_set;
     Micros last_used;
     Denial denial;

@@ -21,7 +21,8 @@ static void publish(Metrics *metrics, const json_t *health)
     metric_set(metrics, METRIC_WAL_HELD, number_or_absent(json_object_get(health, "wal_held_bytes")));
     metric_set(metrics, METRIC_WAL_HEADROOM, number_or_absent(json_object_get(health, "wal_headroom_bytes")));
     metric_set(metrics, METRIC_DAYS_AHEAD, number_or_absent(json_object_get(health, "partition_days_ahead")));
-    metric_set(metrics, METRIC_SLOT_LOST, health ? json_is_string(json_object_get(health, "slot_lost")) : METRIC_ABSENT);
+    metric_set(metrics, METRIC_SLOT_LOST,
+               health ? json_is_string(json_object_get(health, "slot_lost")) : METRIC_ABSENT);
 }
 
 // A failure keeps the last values, so that an alert does not clear because the database went away. The relay logs why.

@@ -13,7 +13,8 @@ static const struct {
     [METRIC_RECOVERIES] = {"slot_recoveries_total", "Recoveries from the table that were started.", ""},
     [METRIC_OLDEST_COMMIT] = {"oldest_undelivered_age_seconds", "Age of the oldest event read and not settled.", ""},
     [METRIC_AGGREGATES_HELD] = {"aggregates_held", "Aggregates whose events go to outbox_dlq.", ""},
-    [METRIC_RECOVERY_REMAINING] = {"recovery_events_remaining", "Events that the running recovery has yet to read.", ""},
+    [METRIC_RECOVERY_REMAINING] = {"recovery_events_remaining", "Events that the running recovery has yet to read.",
+                                   ""},
     [METRIC_LEADER] = {"leader", "1 on the instance that ships.", ""},
     [METRIC_STALLED] = {"stream_stalled", "1 while events cannot flow; /readyz says why.", ""},
     [METRIC_POSTGRES_CONNECTED] = {"connected", "1 while the server answers.", ",server=\"postgres\""},
@@ -29,7 +30,8 @@ static const struct {
 };
 
 static const Micros latency_bounds[LATENCY_BUCKETS] = {
-    1000, 2500, 5000, 10000, 25000, 50000, 100000, 250000, 500000, SECOND, 2500000, 5 * SECOND, 10 * SECOND, MINUTE, 10 * MINUTE,
+    1000,   2500,   5000,    10000,      25000,       50000,  100000,      250000,
+    500000, SECOND, 2500000, 5 * SECOND, 10 * SECOND, MINUTE, 10 * MINUTE,
 };
 
 Metrics *metrics_new(const char *slot)

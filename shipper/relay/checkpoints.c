@@ -16,7 +16,8 @@ static Checkpoint *last_of(const Checkpoints *checkpoints)
 // Its position is now as settled as whatever comes before it.
 static void fold(Checkpoints *checkpoints, Checkpoint *checkpoint)
 {
-    Lsn *before = checkpoint->link.prev ? &((Checkpoint *)checkpoint->link.prev->data)->position : &checkpoints->settled;
+    Lsn *before =
+        checkpoint->link.prev ? &((Checkpoint *)checkpoint->link.prev->data)->position : &checkpoints->settled;
     *before = MAX(*before, checkpoint->position);
     g_queue_unlink(&checkpoints->pending, &checkpoint->link);
     g_free(checkpoint);

@@ -18,11 +18,12 @@ json_t *event_to_json(const EventContent *content)
     for (size_t i = 0; i < content->header_count; i++)
         json_object_set_new_nocheck(headers, content->headers[i].name, json_text(content->headers[i].value));
     bool base64 = content->payload_is_binary && content->payload.data;
-    json_t *payload = base64 ? json_taking(g_base64_encode((const guchar *)content->payload.data, content->payload.length))
-                             : json_text(content->payload);
+    json_t *payload = base64
+                          ? json_taking(g_base64_encode((const guchar *)content->payload.data, content->payload.length))
+                          : json_text(content->payload);
     return json_pack("{so so so so so so ss sb so}", "event_id", json_text(content->event_id), "aggregate_type",
                      json_text(content->aggregate_type), "aggregate_id", json_text(content->aggregate_id), "event_type",
                      json_text(content->event_type), "topic", json_text(content->topic), "payload", payload,
-                     "payload_format", base64 ? "base64" : "text", "payload_omitted", content->payload_omitted, "headers",
-                     headers);
+                     "payload_format", base64 ? "base64" : "text", "payload_omitted", content->payload_omitted,
+                     "headers", headers);
 }

@@ -126,7 +126,8 @@ bool intake_read(Intake *intake, bool finishing, Micros now, GError **error)
     }
     intake->has_more = step != STEP_IDLE;
     // What came before a failure is sound, and is still delivered.
-    if ((unscreened && !admit_screened(intake, unscreened, now, step == STEP_FAILED ? NULL : error)) || step == STEP_FAILED)
+    if ((unscreened && !admit_screened(intake, unscreened, now, step == STEP_FAILED ? NULL : error)) ||
+        step == STEP_FAILED)
         return false;
     // A table has no positions, but a mark keeps the age of the oldest event true.
     if (!source->walsender_pid)

@@ -361,6 +361,7 @@ void ledger_reviewed(Ledger *ledger, const char *aggregate_key, Obstacle obstacl
     aggregate->wants_review = obstacle == OBSTACLE_BUDGET;
     // With the last rows admitted the hold can lift at once: new events queue behind them.
     if (obstacle != OBSTACLE_BUDGET)
-        set_held(ledger, aggregate, obstacle == OBSTACLE_TOPIC || (obstacle == OBSTACLE_FAILED && ledger->hold_on_poison));
+        set_held(ledger, aggregate,
+                 obstacle == OBSTACLE_TOPIC || (obstacle == OBSTACLE_FAILED && ledger->hold_on_poison));
     tidy(ledger, aggregate);
 }

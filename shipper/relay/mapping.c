@@ -96,7 +96,13 @@ Mapping *mapping_new(const Settings *settings, Layout layout, const Layout *curr
     guint count = settings->fields->len;
     g_autoptr(Mapping) mapping = g_new(Mapping, 1);
     *mapping = (Mapping){
-        settings,           format, count, g_new(Binding, count), g_new(Text, count), g_new(Header, count), g_string_new(NULL),
+        settings,
+        format,
+        count,
+        g_new(Binding, count),
+        g_new(Text, count),
+        g_new(Header, count),
+        g_string_new(NULL),
         g_string_new(NULL),
     };
     for (guint field = 0; field < count; field++)

@@ -21,7 +21,7 @@ struct Quarantine {
     Producer *producer;
     Metrics *metrics;
     bool knows_holds;
-    char *listed_through;      // the hex key to go on from; NULL unless the table's aggregates are being listed
+    char *listed_through;       // the hex key to go on from; NULL unless the table's aggregates are being listed
     GHashTable *awaited_topics; // each with the key of an aggregate whose row can probe it, or NULL while one does
     Micros next_topic_check;
     Micros not_before;
@@ -30,7 +30,11 @@ struct Quarantine {
 
 Quarantine *quarantine_new(Lease *lease, Ledger *ledger, Producer *producer, Metrics *metrics)
 {
-    Quarantine quarantine = {lease, ledger, producer, metrics, .listed_through = g_strdup(""),
+    Quarantine quarantine = {lease,
+                             ledger,
+                             producer,
+                             metrics,
+                             .listed_through = g_strdup(""),
                              .awaited_topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
     return g_memdup2(&quarantine, sizeof quarantine);
 }

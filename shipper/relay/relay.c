@@ -133,7 +133,8 @@ static void read_source(Relay *relay, Micros now)
 {
     Intake *intake = &relay->intake;
     GError *fault = NULL;
-    if (may_read(relay) && (loop_fired(relay->loop, WATCH_SOURCE) || intake->has_more || now >= intake->source->wake_at)) {
+    if (may_read(relay) &&
+        (loop_fired(relay->loop, WATCH_SOURCE) || intake->has_more || now >= intake->source->wake_at)) {
         if (!intake_read(intake, relay->drain_until != 0, now, &fault))
             note_source_fault(relay, fault, now);
         if (!intake->source)
@@ -157,9 +158,10 @@ static char *find_trouble(const Relay *relay, bool *stuck, Micros now)
     if (is_paused(relay))
         return g_strconcat("the stream is paused at a change of the table: ", relay->source_fault->message, NULL);
     if (totals.held_aggregates >= HELD_AGGREGATE_LIMIT)
-        return g_strdup_printf("reading has stopped, as %d aggregates are held; it resumes when dead letters are retried "
-                               "or discarded",
-                               HELD_AGGREGATE_LIMIT);
+        return g_strdup_printf(
+            "reading has stopped, as %d aggregates are held; it resumes when dead letters are retried "
+            "or discarded",
+            HELD_AGGREGATE_LIMIT);
     if (quarantine_trouble(relay->quarantine))
         return g_strdup(quarantine_trouble(relay->quarantine));
     *stuck = (!relay->intake.source && !relay->intake.scanned) ||
@@ -206,7 +208,8 @@ static bool use_database(Relay *relay, GError **error)
     if (may_open_source(relay) && !open_source(relay, error))
         return false;
     now = g_get_monotonic_time();
-    return now < pulse_due(&relay->pulse, progress(relay)) || pulse_send(&relay->pulse, progress(relay), false, now, error);
+    return now < pulse_due(&relay->pulse, progress(relay)) ||
+           pulse_send(&relay->pulse, progress(relay), false, now, error);
 }
 
 static void wait_for_work(Relay *relay, Micros wake_at)
@@ -234,7 +237,8 @@ static bool has_drained(const Relay *relay, Micros now)
     LedgerTotals totals = ledger_totals(relay->ledger);
     const Source *source = relay->intake.source;
     bool mid_transaction = source && source->in_transaction && !relay->source_fault && ledger_has_room(relay->ledger);
-    return relay->drain_until && (now >= relay->drain_until || (!totals.source_events && !totals.row_bytes && !mid_transaction));
+    return relay->drain_until &&
+           (now >= relay->drain_until || (!totals.source_events && !totals.row_bytes && !mid_transaction));
 }
 
 static bool relay_until_drained(Relay *relay, GError **error)
@@ -243,7 +247,8 @@ static bool relay_until_drained(Relay *relay, GError **error)
         Micros now = g_get_monotonic_time();
         // Also how a frozen leader learns, before it sends anything, that another may have taken over.
         if (now - relay->pulse.confirmed_at > LEASE_TIMEOUT)
-            return FAIL(error, ERROR_FAILED, "lost the connection to PostgreSQL: no answer for 10 s, so the lease has lapsed");
+            return FAIL(error, ERROR_FAILED,
+                        "lost the connection to PostgreSQL: no answer for 10 s, so the lease has lapsed");
         if (relay->stop->requested && !relay->drain_until) {
             log_line(LOG_INFO, "stopping once the events under way are settled");
             relay->drain_until = now + DRAIN_LIMIT;
@@ -277,14 +282,16 @@ static bool store_and_confirm(Relay *relay, GError **error)
     confirm_to_source(relay, true, g_get_monotonic_time());
     size_t unsettled = ledger_totals(relay->ledger).source_events;
     if (unsettled > 0)
-        log_line(LOG_WARNING, "%zu events did not settle in time; they are not confirmed, and will be sent again", unsettled);
+        log_line(LOG_WARNING, "%zu events did not settle in time; they are not confirmed, and will be sent again",
+                 unsettled);
     return true;
 }
 
 bool relay_run(Lease *lease, Metrics *metrics, Stop *stop, GError **error)
 {
     Relay relay = {.lease = lease, .metrics = metrics, .stop = stop, .loop = loop_new()};
-    relay.ledger = ledger_new((LedgerPorts){send_event, recall_event, on_settled, &relay}, lease->settings->hold_on_poison);
+    relay.ledger =
+        ledger_new((LedgerPorts){send_event, recall_event, on_settled, &relay}, lease->settings->hold_on_poison);
     relay.producer = producer_new(lease->settings, (Verdicts){on_delivered, on_rejected, on_topic_held, &relay});
     relay.quarantine = quarantine_new(lease, relay.ledger, relay.producer, metrics);
     relay.intake = (Intake){.lease = lease, .ledger = relay.ledger, .metrics = metrics};

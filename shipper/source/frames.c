@@ -123,7 +123,8 @@ static Step next(Decoder *base, Item *item, GError **error)
         return base->in_transaction ? STEP_IDLE : STEP_POSITION;
     }
     const Outbox__Row *row = frame->rows[decoder->next_row++];
-    if ((row->n_columns > 0 && !adopt_columns(decoder, row, error)) || (!read_values(decoder, row) && !malformed(error)))
+    if ((row->n_columns > 0 && !adopt_columns(decoder, row, error)) ||
+        (!read_values(decoder, row) && !malformed(error)))
         return STEP_FAILED;
     item->event = mapping_event(decoder->mapping, decoder->values, frame->commit_time, (Text){0});
     return STEP_EVENT;

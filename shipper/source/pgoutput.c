@@ -23,8 +23,10 @@ static void read_type(PgoutputDecoder *decoder, Wire *wire)
         const char *name;
         guint oid;
     } known[] = {
-        {"bytea", TYPE_BYTEA},         {"int2", TYPE_INT2},       {"int4", TYPE_INT4}, {"int8", TYPE_INT8},
-        {"text", TYPE_TEXT},           {"varchar", TYPE_VARCHAR}, {"json", TYPE_JSON}, {"jsonb", TYPE_JSONB},
+        {"bytea", TYPE_BYTEA},         {"int2", TYPE_INT2},
+        {"int4", TYPE_INT4},           {"int8", TYPE_INT8},
+        {"text", TYPE_TEXT},           {"varchar", TYPE_VARCHAR},
+        {"json", TYPE_JSON},           {"jsonb", TYPE_JSONB},
         {"timestamp", TYPE_TIMESTAMP}, {"timestamptz", TYPE_TIMESTAMPTZ},
     };
     guint oid = (guint)wire_number(wire, 4);

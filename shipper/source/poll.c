@@ -36,8 +36,9 @@ static char *select_sql(const Poll *poll, const char *origin, const char *condit
 {
     const Table *table = poll->reader->table;
     const Column *created_at = table_column(table, ROLE_CREATED_AT);
-    g_autofree char *time = created_at && created_at->type == TYPE_TIMESTAMPTZ ? table_column_sql(table, ROLE_CREATED_AT)
-                                                                               : g_strdup("now()");
+    g_autofree char *time = created_at && created_at->type == TYPE_TIMESTAMPTZ
+                                ? table_column_sql(table, ROLE_CREATED_AT)
+                                : g_strdup("now()");
     g_autofree char *order = table_order_sql(table);
     return g_strdup_printf("SELECT %s, %s AS \"outbox origin\", date_part('epoch', least(%s, now())) FROM %s WHERE %s"
                            " ORDER BY %s LIMIT $2",
@@ -189,7 +190,8 @@ Source *poll_open(Lease *lease, GError **error)
         lease->table->name, published_at, origin);
     // Statistics lag behind a backlog, and would have each batch sort or scan all of it.
     g_autoptr(Source) source = &poll->base;
-    return db_run(poll->db, "SET enable_sort = off; SET enable_seqscan = off; SET enable_bitmapscan = off", NO_PARAMS, error)
+    return db_run(poll->db, "SET enable_sort = off; SET enable_seqscan = off; SET enable_bitmapscan = off", NO_PARAMS,
+                  error)
                ? g_steal_pointer(&source)
                : NULL;
 }

@@ -57,7 +57,8 @@ RowReader *row_reader_new(const Db *db, const Settings *settings, const Table *t
         g_string_append_printf(sql, " AS \"outbox value %u\"", field);
         g_array_append_val(columns, selected);
     }
-    RowReader reader = {table, g_string_free(sql, FALSE), (int)columns->len, columns, g_new0(Value, table->layout.count)};
+    RowReader reader = {table, g_string_free(sql, FALSE), (int)columns->len, columns,
+                        g_new0(Value, table->layout.count)};
     return g_memdup2(&reader, sizeof reader);
 }
 

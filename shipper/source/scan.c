@@ -126,8 +126,9 @@ static bool replace_slot(Scan *scan, Lease *lease, GError **error)
     if (!replication)
         return false;
     // Whatever has ended by now is visible to the snapshot, so this is the watermark once the scan is settled.
-    g_autoptr(PGresult) marks = db_query(lease->db, "SELECT outbox.watermark($1), pg_snapshot_xmin(pg_current_snapshot())",
-                                         PARAMS(settings->slot), error);
+    g_autoptr(PGresult) marks =
+        db_query(lease->db, "SELECT outbox.watermark($1), pg_snapshot_xmin(pg_current_snapshot())",
+                 PARAMS(settings->slot), error);
     if (!marks || !slot_drop(lease->db, settings->slot, error))
         return false;
     g_autoptr(PGresult) slot = slot_create(replication, lease->db, settings, settings->slot, SLOT_EXPORTING, error);

@@ -31,9 +31,10 @@ void slot_explain(GError **error)
 {
     static const char *const remedies[][2] = {
         {"58P01", "install the plugin on the database server (make install), or use --source pgoutput"},
-        {"42501", "add outbox_decoder to output_plugin_libraries, keeping the entries that SHOW output_plugin_libraries "
-                  "lists: ALTER SYSTEM SET output_plugin_libraries = pgoutput, test_decoding, outbox_decoder; SELECT "
-                  "pg_reload_conf()"},
+        {"42501",
+         "add outbox_decoder to output_plugin_libraries, keeping the entries that SHOW output_plugin_libraries "
+         "lists: ALTER SYSTEM SET output_plugin_libraries = pgoutput, test_decoding, outbox_decoder; SELECT "
+         "pg_reload_conf()"},
         {"53400", "drop a slot that nobody uses, or raise max_replication_slots and restart"},
     };
     for (size_t i = 0; error && i < G_N_ELEMENTS(remedies); i++) {
@@ -44,12 +45,14 @@ void slot_explain(GError **error)
     }
 }
 
-PGresult *slot_create(Db *replication, Db *db, const Settings *settings, const char *name, SlotKind kind, GError **error)
+PGresult *slot_create(Db *replication, Db *db, const Settings *settings, const char *name, SlotKind kind,
+                      GError **error)
 {
     bool failover = kind != SLOT_TEMPORARY && PQserverVersion(replication->conn) >= 170000;
-    g_autofree char *command = g_strdup_printf("CREATE_REPLICATION_SLOT \"%s\" %s LOGICAL %s (SNAPSHOT '%s'%s)", name,
-                                               kind == SLOT_TEMPORARY ? "TEMPORARY" : "", slot_plugin(settings),
-                                               kind == SLOT_EXPORTING ? "export" : "nothing", failover ? ", FAILOVER" : "");
+    g_autofree char *command =
+        g_strdup_printf("CREATE_REPLICATION_SLOT \"%s\" %s LOGICAL %s (SNAPSHOT '%s'%s)", name,
+                        kind == SLOT_TEMPORARY ? "TEMPORARY" : "", slot_plugin(settings),
+                        kind == SLOT_EXPORTING ? "export" : "nothing", failover ? ", FAILOVER" : "");
     if (!db_send(replication, command, NO_PARAMS, error))
         return NULL;
     while (!db_wait(replication, 2 * SECOND)) {

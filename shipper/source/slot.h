@@ -14,7 +14,8 @@ typedef enum {
 
 // Waits for as long as transactions that were open stay open, and keeps `db` from going idle meanwhile. The result's
 // columns are the name, the position and the snapshot; the caller clears it.
-PGresult *slot_create(Db *replication, Db *db, const Settings *settings, const char *name, SlotKind kind, GError **error);
+PGresult *slot_create(Db *replication, Db *db, const Settings *settings, const char *name, SlotKind kind,
+                      GError **error);
 
 // Succeeds if there is no such slot.
 bool slot_drop(Db *db, const char *name, GError **error);

@@ -109,9 +109,10 @@ Db *db_connect_beside(const Settings *settings, const Db *other, bool replicatio
     *db = (Db){.conn = PQconnectdbParams(keywords, values, 1), .timeout = timeout};
     if (PQstatus(db->conn) != CONNECTION_OK || PQsetnonblocking(db->conn, 1) != 0) {
         // Without a host, libpq has failed to parse the string, and its message may quote a password.
-        g_autofree char *reason = one_line(*PQhost(db->conn) || !*dsn ? PQerrorMessage(db->conn) : "--dsn is malformed");
-        return FAIL_NULL(error, ERROR_FAILED, "cannot connect to PostgreSQL%s: %s", replication ? " for replication" : "",
-                         reason);
+        g_autofree char *reason =
+            one_line(*PQhost(db->conn) || !*dsn ? PQerrorMessage(db->conn) : "--dsn is malformed");
+        return FAIL_NULL(error, ERROR_FAILED, "cannot connect to PostgreSQL%s: %s",
+                         replication ? " for replication" : "", reason);
     }
     PQsetNoticeReceiver(db->conn, log_notice, NULL);
     return prepare_session(db, replication, error) ? g_steal_pointer(&db) : NULL;

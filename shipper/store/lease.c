@@ -29,10 +29,11 @@ bool refuse_synchronous_role(const char *synchronous_standby_names, GError **err
     g_auto(GStrv) names = g_strsplit_set(lower, " \t\r\n,()\"", -1);
     if (!g_strv_contains((const char **)names, "*") && !g_strv_contains((const char **)names, APPLICATION_NAME))
         return true;
-    return FAIL(error, ERROR_SETTINGS,
-                "synchronous_standby_names is '%s', so commits would wait for Kafka instead of a real standby; list your "
-                "standbys by name: ALTER SYSTEM SET synchronous_standby_names = 'NAME, ...', then reload",
-                synchronous_standby_names);
+    return FAIL(
+        error, ERROR_SETTINGS,
+        "synchronous_standby_names is '%s', so commits would wait for Kafka instead of a real standby; list your "
+        "standbys by name: ALTER SYSTEM SET synchronous_standby_names = 'NAME, ...', then reload",
+        synchronous_standby_names);
 }
 
 // Best effort: the caller is already failing with a better message, and the next attempt tries again.
@@ -58,17 +59,18 @@ bool lease_take(Lease *lease, Db *db, const Settings *settings, const Table *tab
     const char *loss = registration->loss;
     if (!loss && registration->coverage_lapsed && registration->position != 0)
         loss = "its table was renamed, unlogged or unpublished for a time";
-    g_autoptr(PGresult) taken =
-        db_query(db, take_sql, PARAMS(settings->slot, source_name(settings->source), table->name, db_flag(loss)), error);
+    g_autoptr(PGresult) taken = db_query(
+        db, take_sql, PARAMS(settings->slot, source_name(settings->source), table->name, db_flag(loss)), error);
     if (!taken)
         return false;
     if (PQntuples(taken) == 0)
         return FAIL(error, ERROR_FAILED, "slot \"%s\" has just been dropped", settings->slot);
     if (loss)
-        log_line(LOG_ERROR,
-                 "the slot is lost (\"%s\": %s); once Kafka is reachable, events that may be undelivered will be resent "
-                 "from the table",
-                 settings->slot, loss);
+        log_line(
+            LOG_ERROR,
+            "the slot is lost (\"%s\": %s); once Kafka is reachable, events that may be undelivered will be resent "
+            "from the table",
+            settings->slot, loss);
     *lease = (Lease){
         .db = db,
         .settings = settings,

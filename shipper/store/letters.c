@@ -78,8 +78,9 @@ static json_t *describe_attempts(const Event *event)
         g_autoptr(GDateTime) second = g_date_time_new_from_unix_utc((attempt->at + to_unix) / SECOND);
         g_autoptr(GDateTime) time = g_date_time_add(second, (attempt->at + to_unix) % SECOND);
         const Failure *failure = attempt->failure;
-        json_array_append_new(attempts, json_pack("{so ss ss ss}", "time", json_taking(g_date_time_format_iso8601(time)),
-                                                  "stage", failure->stage, "code", failure->code, "text", failure->text));
+        json_array_append_new(attempts,
+                              json_pack("{so ss ss ss}", "time", json_taking(g_date_time_format_iso8601(time)), "stage",
+                                        failure->stage, "code", failure->code, "text", failure->text));
     }
     return attempts;
 }
@@ -100,7 +101,8 @@ static int append_json(const char *bytes, size_t length, void *out)
 
 static void append_letter(GString *out, const Event *event)
 {
-    static const char *const states[] = {[FATE_DELIVERED] = "delivered", [FATE_FAILED] = "failed", [FATE_HELD] = "held"};
+    static const char *const states[] = {
+        [FATE_DELIVERED] = "delivered", [FATE_FAILED] = "failed", [FATE_HELD] = "held"};
     int64_t id = event->content.row_id;
     json_t *letter = id ? json_pack("{sI}", "id", (json_int_t)id) : describe_new_row(event);
     json_object_set_new(letter, "state", json_string(states[event->fate]));
@@ -142,7 +144,8 @@ bool letters_find(Lease *lease, const GPtrArray *events, bool *known, GError **e
 
 PGresult *letters_list_aggregates(Lease *lease, const char *after_hex_key, int limit, GError **error)
 {
-    return db_query(lease->db, list_sql, PARAMS(lease->settings->slot, after_hex_key, integer_digits(limit).text), error);
+    return db_query(lease->db, list_sql, PARAMS(lease->settings->slot, after_hex_key, integer_digits(limit).text),
+                    error);
 }
 
 static void clear_stub(void *stub)
@@ -221,8 +224,8 @@ GPtrArray *letters_claim(Lease *lease, const GPtrArray *ids, const GPtrArray *ob
 {
     g_autofree char *id_array = array_literal(ids);
     g_autofree char *obstacle_array = array_literal(obstacles);
-    g_autoptr(PGresult) rows =
-        db_query(lease->db, claim_sql, PARAMS(lease->settings->slot, lease->epoch.text, id_array, obstacle_array), error);
+    g_autoptr(PGresult) rows = db_query(
+        lease->db, claim_sql, PARAMS(lease->settings->slot, lease->epoch.text, id_array, obstacle_array), error);
     if (!rows)
         return NULL;
     GPtrArray *events = g_ptr_array_sized_new((guint)PQntuples(rows));

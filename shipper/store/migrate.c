@@ -17,10 +17,12 @@ static bool installed_versions(Db *db, PGresult **versions, GError **error)
     bool installed = false;
     if (!db_ask(db, "SELECT to_regclass('outbox.migrations') IS NOT NULL", NO_PARAMS, &installed, error))
         return false;
-    *versions = db_query(db, installed ? "SELECT version FROM outbox.migrations ORDER BY 1 DESC" : "SELECT 1 WHERE false",
-                         NO_PARAMS, error);
+    *versions =
+        db_query(db, installed ? "SELECT version FROM outbox.migrations ORDER BY 1 DESC" : "SELECT 1 WHERE false",
+                 NO_PARAMS, error);
     if (*versions && PQntuples(*versions) > 0 && db_integer(*versions, 0, 0) > (int64_t)G_N_ELEMENTS(migrations))
-        return FAIL(error, ERROR_SETTINGS, "schema outbox is from a later release than " VERSION "; upgrade the shipper");
+        return FAIL(error, ERROR_SETTINGS,
+                    "schema outbox is from a later release than " VERSION "; upgrade the shipper");
     return *versions != NULL;
 }
 

@@ -78,7 +78,8 @@ bool preflight_server(Db *db, const Settings *settings, GPtrArray *findings, GEr
 
 bool preflight_rights(Db *db, const Settings *settings, const Table *table, GPtrArray *findings, GError **error)
 {
-    return collect(db, rights_sql, PARAMS(table->name, db_flag(settings->source == SOURCE_POLL), db_flag(!settings->no_upkeep)),
+    return collect(db, rights_sql,
+                   PARAMS(table->name, db_flag(settings->source == SOURCE_POLL), db_flag(!settings->no_upkeep)),
                    findings, error);
 }
 

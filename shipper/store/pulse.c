@@ -103,12 +103,13 @@ static bool verify(const Pulse *pulse, const PGresult *answer, GError **error)
     if (db_bool(answer, 0, COVERAGE_CHANGED))
         return FAIL(error, ERROR_FAILED, "publication \"%s\" was altered", slot);
     if (!db_bool(answer, 0, STILL_LEADING))
-        return FAIL(error, ERROR_FAILED, "this shipper no longer leads slot \"%s\": it was taken over or dropped", slot);
+        return FAIL(error, ERROR_FAILED, "this shipper no longer leads slot \"%s\": it was taken over or dropped",
+                    slot);
     if (!pulse->sent.walsender_pid)
         return true;
     if (db_integer(answer, 0, WALSENDER_PID) != pulse->sent.walsender_pid)
-        return FAIL(error, ERROR_FAILED, "lost the replication connection: the server no longer streams slot \"%s\" to us",
-                    slot);
+        return FAIL(error, ERROR_FAILED,
+                    "lost the replication connection: the server no longer streams slot \"%s\" to us", slot);
     return refuse_synchronous_role(db_text(answer, 0, STANDBY_NAMES), error);
 }
 

@@ -17,7 +17,8 @@ static const char read_sql[] =
 
 Registration *registration_read(Db *db, const Settings *settings, const Table *table, GError **error)
 {
-    PGresult *result = db_query(db, read_sql, PARAMS(settings->slot, source_name(settings->source), table->name), error);
+    PGresult *result =
+        db_query(db, read_sql, PARAMS(settings->slot, source_name(settings->source), table->name), error);
     if (!result)
         return NULL;
     Registration registration = {
@@ -60,12 +61,12 @@ bool registration_is_usable(const Registration *registration, const Settings *se
 {
     const char *source = source_name(settings->source);
     if (!registration->exists)
-        return FAIL(error, ERROR_SETTINGS, SLOT_NOT_SET_UP,
-                    settings->slot);
+        return FAIL(error, ERROR_SETTINGS, SLOT_NOT_SET_UP, settings->slot);
     if (!g_str_equal(registration->source, source))
-        return FAIL(error, ERROR_SETTINGS,
-                    "slot \"%s\" was set up for --source %s; use that, or change it with outbox-shipper init --source %s",
-                    settings->slot, registration->source, source);
+        return FAIL(
+            error, ERROR_SETTINGS,
+            "slot \"%s\" was set up for --source %s; use that, or change it with outbox-shipper init --source %s",
+            settings->slot, registration->source, source);
     if (!registration_is_ours(registration, settings, error))
         return false;
     return !registration->coverage_gap || FAIL(error, ERROR_SETTINGS, "%s", registration->coverage_gap);

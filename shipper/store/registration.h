@@ -7,12 +7,12 @@
 
 typedef struct {
     bool exists;
-    const char *source;         // that init set up
-    const char *other_table;    // set if the slot ships a table other than ours
-    const char *coverage_gap;   // why the source would miss inserts now; NULL if it would not
-    bool coverage_lapsed;       // it may have missed some since the last run
-    const char *loss;           // why the replication slot is lost; NULL if it is not
-    bool recovering;            // also set until the rows of --ship-existing are sent
+    const char *source;       // that init set up
+    const char *other_table;  // set if the slot ships a table other than ours
+    const char *coverage_gap; // why the source would miss inserts now; NULL if it would not
+    bool coverage_lapsed;     // it may have missed some since the last run
+    const char *loss;         // why the replication slot is lost; NULL if it is not
+    bool recovering;          // also set until the rows of --ship-existing are sent
     Lsn position;
     const char *slot_plugin;    // NULL if there is no replication slot of this name
     const char *slot_elsewhere; // set if that slot is not one of this database

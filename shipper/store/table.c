@@ -25,14 +25,14 @@ Table *table_describe(Db *db, const Settings *settings, GError **error)
         return NULL;
     }
     if (cause)
-        return FAIL_NULL(error, ERROR_SETTINGS, "cannot find table %s: %s; check --table", settings->table, cause->message);
+        return FAIL_NULL(error, ERROR_SETTINGS, "cannot find table %s: %s; check --table", settings->table,
+                         cause->message);
     int count = PQntuples(table->catalog);
     if (count == 0)
-        return FAIL_NULL(error, ERROR_SETTINGS, "table %s does not exist in database %s; %s", settings->table,
-                         PQdb(db->conn),
-                         g_str_equal(settings->table, DEFAULT_TABLE)
-                             ? "run outbox-shipper init, or name yours with --table"
-                             : "check --table, and double-quote a name that has capitals");
+        return FAIL_NULL(
+            error, ERROR_SETTINGS, "table %s does not exist in database %s; %s", settings->table, PQdb(db->conn),
+            g_str_equal(settings->table, DEFAULT_TABLE) ? "run outbox-shipper init, or name yours with --table"
+                                                        : "check --table, and double-quote a name that has capitals");
 
     Column *columns = g_new(Column, (size_t)count);
     for (int i = 0; i < count; i++)

@@ -8,7 +8,7 @@ typedef struct {
     const char *name; // schema-qualified and quoted
     uint32_t oid;
     Layout layout;
-    Mapping *mapping; // for rows that a query returns
+    Mapping *mapping;  // for rows that a query returns
     PGresult *catalog; // owns the names
 } Table;
 
@@ -26,5 +26,6 @@ char *table_order_sql(const Table *table);
 // The quoted name of the list's first column; NULL if the table has nothing to order by. The caller frees it.
 char *table_order_column_sql(const Table *table);
 
-// A condition that row `source` of the table may be the one that dead letter `letter` was made from. The caller frees it.
+// A condition that row `source` of the table may be the one that dead letter `letter` was made from. The caller frees
+// it.
 char *table_origin_sql(const Table *table);

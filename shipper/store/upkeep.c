@@ -34,18 +34,20 @@ static const char forget_stale_sql[] =
 bool upkeep_can_manage(Db *db, const Table *table, GError **error)
 {
     bool suitable = false;
-    if (!db_ask(db,
-                "SELECT p.partstrat = 'r' AND p.partnatts = 1 AND p.partdefid = 0"
-                "   AND a.atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype)"
-                "   AND coalesce((SELECT bool_or(day IS NOT NULL) FROM outbox.partitions($1::regclass)), true)"
-                " FROM pg_partitioned_table p JOIN pg_attribute a ON a.attrelid = p.partrelid AND a.attnum = p.partattrs[0]"
-                " WHERE p.partrelid = $1::regclass",
-                PARAMS(table->name), &suitable, error))
+    if (!db_ask(
+            db,
+            "SELECT p.partstrat = 'r' AND p.partnatts = 1 AND p.partdefid = 0"
+            "   AND a.atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype, 'date'::regtype)"
+            "   AND coalesce((SELECT bool_or(day IS NOT NULL) FROM outbox.partitions($1::regclass)), true)"
+            " FROM pg_partitioned_table p JOIN pg_attribute a ON a.attrelid = p.partrelid AND a.attnum = p.partattrs[0]"
+            " WHERE p.partrelid = $1::regclass",
+            PARAMS(table->name), &suitable, error))
         return false;
-    return suitable || FAIL(error, ERROR_SETTINGS,
-                            "the partitions of %s cannot be managed: it must be partitioned by range on one time column, "
-                            "into UTC days, with no default partition",
-                            table->name);
+    return suitable ||
+           FAIL(error, ERROR_SETTINGS,
+                "the partitions of %s cannot be managed: it must be partitioned by range on one time column, "
+                "into UTC days, with no default partition",
+                table->name);
 }
 
 // A failure on one day must not cost the days after it.
@@ -73,7 +75,8 @@ bool upkeep_create_partitions(Db *db, const Settings *settings, const Table *tab
     for (int row = 0; row < PQntuples(days) && !db_is_broken(db); row++) {
         GError *failure = NULL;
         const char *day = db_text(days, row, 0);
-        g_autoptr(PGresult) count = db_query(db, "SELECT outbox.create_partitions($1, $2, $2)", PARAMS(table->name, day), &failure);
+        g_autoptr(PGresult) count =
+            db_query(db, "SELECT outbox.create_partitions($1, $2, $2)", PARAMS(table->name, day), &failure);
         made += count ? db_integer(count, 0, 0) : 0;
         if (failure) {
             bool locked_out = db_error_is(failure, "55P03");
@@ -115,10 +118,11 @@ static bool find_need(const Pass *pass, const char *partition, bool *needed, GEr
         if (!db_ask(pass->db, sql, PARAMS(slot), needed, error))
             return false;
         if (*needed)
-            log_line(LOG_WARNING,
-                     "partition %s is past retention, but is kept: slot \"%s\" has not settled all its events, or has a "
-                     "dead letter whose payload is only there",
-                     partition, slot);
+            log_line(
+                LOG_WARNING,
+                "partition %s is past retention, but is kept: slot \"%s\" has not settled all its events, or has a "
+                "dead letter whose payload is only there",
+                partition, slot);
     }
     return slots != NULL;
 }
@@ -156,9 +160,10 @@ static bool retire_partition(const Pass *pass, const PGresult *expired, int row,
 
 static bool drop_expired_partitions(const Pass *pass, GError **error)
 {
-    g_autoptr(PGresult) expired = db_run(pass->db, forget_stale_sql, PARAMS(pass->table->name), error)
-                                      ? db_query(pass->db, expired_sql, PARAMS(pass->table->name, pass->retention), error)
-                                      : NULL;
+    g_autoptr(PGresult) expired =
+        db_run(pass->db, forget_stale_sql, PARAMS(pass->table->name), error)
+            ? db_query(pass->db, expired_sql, PARAMS(pass->table->name, pass->retention), error)
+            : NULL;
     for (int row = 0; expired && row < PQntuples(expired); row++) {
         log_progress("partition %d of %d", row + 1, PQntuples(expired));
         if (!retire_partition(pass, expired, row, error)) {
@@ -172,10 +177,12 @@ static bool drop_expired_partitions(const Pass *pass, GError **error)
 // Finds the rows in one scan and deletes them in short transactions, testing each again as it goes.
 static bool delete_in_batches(const Pass *pass, const char *table, const char *condition, GError **error)
 {
-    g_autofree char *find = g_strdup_printf("DECLARE doomed CURSOR WITH HOLD FOR SELECT ctid FROM %s WHERE %s", table, condition);
+    g_autofree char *find =
+        g_strdup_printf("DECLARE doomed CURSOR WITH HOLD FOR SELECT ctid FROM %s WHERE %s", table, condition);
     g_autofree char *delete = g_strdup_printf("DELETE FROM %s WHERE ctid = ANY ($3::tid[]) AND %s", table, condition);
     const char *slot = pass->settings->slot;
-    if (!db_run(pass->db, "CLOSE ALL", NO_PARAMS, error) || !db_run(pass->db, find, PARAMS(slot, pass->retention), error))
+    if (!db_run(pass->db, "CLOSE ALL", NO_PARAMS, error) ||
+        !db_run(pass->db, find, PARAMS(slot, pass->retention), error))
         return false;
     for (int64_t done = 0;;) {
         g_autoptr(PGresult) rows = db_query(pass->db, "FETCH 1000 FROM doomed", NO_PARAMS, error);
@@ -230,7 +237,8 @@ static bool create_partitions(const Pass *pass, GError **error)
 static bool take_turn(Db *db, const Table *table, GError **error)
 {
     bool locked = false;
-    while (db_ask(db, "SELECT pg_try_advisory_lock(1869968483, $1::regclass::oid::integer)", PARAMS(table->name), &locked, error)) {
+    while (db_ask(db, "SELECT pg_try_advisory_lock(1869968483, $1::regclass::oid::integer)", PARAMS(table->name),
+                  &locked, error)) {
         // No lock that we wait for is one that writers need, but a migration of theirs might queue behind ours.
         if (locked)
             return db_run(db, "SET lock_timeout = '2s'; SET idle_session_timeout = '1min'", NO_PARAMS, error);
@@ -255,7 +263,8 @@ bool upkeep_pass(const Settings *settings, GError **error)
         GError *failure = NULL;
         if (!steps[i](&pass, &failure)) {
             if (db_error_is(failure, "42501"))
-                g_prefix_error(&failure, "upkeep needs the tables' owner; use --no-upkeep, and run maintain as that role: ");
+                g_prefix_error(&failure,
+                               "upkeep needs the tables' owner; use --no-upkeep, and run maintain as that role: ");
             keep_first(error, failure);
             succeeded = false;
         }
