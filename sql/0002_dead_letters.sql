@@ -55,7 +55,7 @@ BEGIN
 END $$;
 
 CREATE TRIGGER review_update AFTER UPDATE ON public.outbox_dlq REFERENCING OLD TABLE AS changed
-FOR EACH STATEMENT WHEN (current_setting('outbox.leading', true) IS DISTINCT FROM 'on')
+FOR EACH STATEMENT WHEN (current_setting('outbox.is_leader', true) IS DISTINCT FROM 'on')
 EXECUTE FUNCTION outbox.request_review();
 
 CREATE TRIGGER review_delete AFTER DELETE ON public.outbox_dlq REFERENCING OLD TABLE AS changed

@@ -1,13 +1,14 @@
 """Waiting for a condition rather than for a time."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
 
-# Generous, as it is only ever reached by a failure.
-DEADLINE = 60.0
+# Generous, as it is only ever reached by a failure. Shorten it while debugging.
+DEADLINE = float(os.environ.get("TEST_DEADLINE", "60"))
 
 
 def wait_for(

@@ -4,13 +4,13 @@
 
 // The leader's statements all go through an index, even when a table has grown faster than its statistics.
 static const char leader_settings[] =
-    "SET outbox.leading = on; SET lock_timeout = '2s'; SET enable_seqscan = off; SET enable_bitmapscan = off;"
+    "SET outbox.is_leader = on; SET lock_timeout = '2s'; SET enable_seqscan = off; SET enable_bitmapscan = off;"
     "SET enable_hashjoin = off; SET enable_mergejoin = off; LISTEN outbox_review;"
     "SELECT current_setting('synchronous_standby_names')";
 
 static const char take_sql[] =
     "UPDATE outbox.slots s"
-    " SET epoch = epoch + 1, recovering = recovering OR $4, outbox_table = $3::regclass, table_name = $3,"
+    " SET epoch = epoch + 1, recovering = recovering OR $4, outbox_table = $3::text::regclass, table_name = $3,"
     "     coverage = (outbox.coverage($3::text, $2::text, $1::text)).fingerprint"
     " WHERE slot = $1"
     " RETURNING epoch, position, screen_until, recovering, EXISTS (SELECT FROM public.outbox_dlq WHERE slot = $1)";

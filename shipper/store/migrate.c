@@ -38,8 +38,8 @@ static bool lists(const PGresult *versions, size_t version)
 bool migrations_apply(Db *db, const Settings *settings, GError **error)
 {
     g_autoptr(PGresult) versions = NULL;
-    if (!db_run(db, "BEGIN; SELECT pg_advisory_xact_lock(1869968484, 0)", NO_PARAMS, error) ||
-        !installed_versions(db, &versions, error))
+    if (!db_run(db, "SELECT pg_advisory_lock(1869968484, 0)", NO_PARAMS, error) ||
+        !db_run(db, "BEGIN", NO_PARAMS, error) || !installed_versions(db, &versions, error))
         return false;
     bool default_table = g_str_equal(settings->table, DEFAULT_TABLE) || g_str_equal(settings->table, "outbox_events");
     for (size_t i = 0; i < G_N_ELEMENTS(migrations); i++) {
