@@ -112,9 +112,9 @@ static bool list_aggregates(Quarantine *quarantine, GError **error)
     bool hold_on_poison = quarantine->lease->settings->hold_on_poison;
     int count = PQntuples(page);
     for (int row = 0; row < count; row++) {
-        const char *state = db_text(page, row, 1);
-        if (hold_on_poison || !g_str_equal(state, "failed"))
-            request_review(quarantine, db_text(page, row, 0), hold_on_poison || g_str_equal(state, "held"));
+        // A retrying row may be a held one that a former leader had claimed, so under skip it holds too.
+        if (hold_on_poison || !g_str_equal(db_text(page, row, 1), "failed"))
+            request_review(quarantine, db_text(page, row, 0), true);
     }
     g_free(quarantine->listed_through);
     quarantine->listed_through = count < AGGREGATES_PER_PAGE ? NULL : g_strdup(db_text(page, count - 1, 0));
