@@ -1,0 +1,78 @@
+// Stands in for kafka/producer.c. It keeps order only within one key of one topic, the least that the ledger may
+// expect.
+#include "model.h"
+
+static const Failure refused = {"produce", "REFUSED", "the broker refused the record"};
+static const Failure missing = {"topic", "MISSING", "the topic does not exist"};
+
+TopicAccess producer_topic_access(G_GNUC_UNUSED const Producer *producer, const char *topic, G_GNUC_UNUSED Micros now)
+{
+    return world.topics[g_ascii_digit_value(*topic)];
+}
+
+void kafka_send(G_GNUC_UNUSED void *context, Event *event)
+{
+    Copy *copy = copy_of(event);
+    check_send(copy);
+    copy->stage = STAGE_SENT;
+    g_ptr_array_add(world.sent, copy);
+}
+
+static void withdraw(Copy *copy, Stage stage)
+{
+    g_assert_true(g_ptr_array_remove(world.sent, copy));
+    copy->stage = stage;
+}
+
+void kafka_recall(G_GNUC_UNUSED void *context, Event *event)
+{
+    withdraw(copy_of(event), STAGE_WAITING);
+}
+
+// The first copy in the same partition as `sample` that has got no further than `stage`.
+static Copy *first_beside(const Copy *sample, Stage stage)
+{
+    for (guint i = 0; i < world.sent->len; i++) {
+        Copy *copy = world.sent->pdata[i];
+        if (copy->fact->aggregate == sample->fact->aggregate && copy->stage <= stage &&
+            g_str_equal(copy->event->content.topic.data, sample->event->content.topic.data))
+            return copy;
+    }
+    return NULL;
+}
+
+static void write_or_answer(Copy *first)
+{
+    Copy *unwritten = first_beside(first, STAGE_SENT);
+    if (unwritten && !unwritten->fact->rejections_left && (unwritten == first || one_in(2))) {
+        check_arrival(unwritten);
+        unwritten->stage = STAGE_WRITTEN;
+        unwritten->fact->in_kafka = true;
+    } else if (first->stage == STAGE_WRITTEN) {
+        withdraw(first, STAGE_ACKNOWLEDGED);
+        first->fact->acknowledged = true;
+        ledger_delivered(world.ledger, first->event, world.now);
+    } else {
+        withdraw(first, STAGE_WAITING);
+        first->fact->rejections_left--;
+        first->rejections++;
+        first->rejected_at = world.now;
+        ledger_rejected(world.ledger, first->event, &refused, world.now);
+    }
+}
+
+bool kafka_step(void)
+{
+    if (world.sent->len == 0)
+        return false;
+    Copy *first = first_beside(world.sent->pdata[roll((int)world.sent->len)], STAGE_WRITTEN);
+    g_assert_nonnull(first);
+    if (producer_topic_access(NULL, first->event->content.topic.data, world.now) == TOPIC_BLOCKED) {
+        withdraw(first, STAGE_WAITING);
+        world.may_hold[first->fact->aggregate] = true;
+        ledger_topic_held(world.ledger, first->event, &missing, world.now);
+    } else {
+        write_or_answer(first);
+    }
+    return true;
+}
