@@ -159,6 +159,7 @@ static void divert(Ledger *ledger, Event *event, Micros now)
 static void give_up(Ledger *ledger, Aggregate *aggregate, Fate fate, Micros now)
 {
     write_letter(ledger, take_first(&aggregate->waiting), fate);
+    aggregate->wants_review |= aggregate->held; // nothing else would look at its rows once the hold is gone
     set_held(ledger, aggregate, ledger->hold_on_poison || fate == FATE_HELD);
     aggregate->wants_review |= aggregate->held || aggregate->rows > 0;
     for (GList *link = aggregate->waiting.head, *next; link && (aggregate->held || aggregate->rows); link = next) {
