@@ -76,6 +76,9 @@ bool environment_read(const char *name, char **value, GError **error)
         g_prefix_error(error, "%s: ", twin);
         return false;
     }
-    g_strchug(*value);
-    return true;
+    // As a failed export leaves it. Taking it for unset could mean another database or slot.
+    if (*g_strchug(*value))
+        return true;
+    g_clear_pointer(value, g_free);
+    return FAIL(error, ERROR_SETTINGS, "%s: %s is empty; put the value in it, or unset the variable", twin, path);
 }

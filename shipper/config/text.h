@@ -17,5 +17,5 @@ enum {
 char *text_file_read(const char *path, GError **error);
 
 // Variable NAME, or the trimmed contents of the file that NAME_FILE names; NULL if neither is set or NAME is empty.
-// The caller frees the value.
+// An empty file is an error. The caller frees the value.
 bool environment_read(const char *name, char **value, GError **error);

@@ -99,7 +99,8 @@ typedef struct {
 static int on_file_property(void *data, G_GNUC_UNUSED const char *section, const char *name, const char *value)
 {
     FileReader *reader = data;
-    return set_property(reader->conf, name, value, &reader->error);
+    // Java lets a space stand for the sign, and then what is taken for the name may hold a secret.
+    return !strpbrk(name, " \t") && set_property(reader->conf, name, value, &reader->error);
 }
 
 static bool load_file(rd_kafka_conf_t *conf, const char *path, GError **error)
