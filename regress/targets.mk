@@ -9,7 +9,7 @@ PYTHON := PYTHONPATH=$(CURDIR)/regress $(VENV)/python
 WORKERS ?= 3
 PYTEST := $(PYTHON) -m pytest regress
 
-.PHONY: test test-decoder test-unit test-e2e installcheck lint demo bench figures soak
+.PHONY: test test-decoder test-unit test-e2e installcheck lint demo bench figures fuzz soak
 
 test:
 	$(NEEDS) build postgresql python kafka debezium test-tools
@@ -59,7 +59,13 @@ figures:
 	$(MAKE) all
 	$(PYTHON) regress/e2e/figures.py
 
+# Some of them, for longer: FUZZERS='frames pgoutput' FUZZ_SECONDS=600
+fuzz:
+	$(NEEDS) build fuzz
+	$(MAKE) -C shipper fuzz
+
 soak:
+	$(MAKE) fuzz FUZZ_SECONDS=20
 	$(NEEDS) build postgresql python kafka test-tools
 	$(MAKE) all
 	$(PYTEST) -m soak $(TESTS)

@@ -9,6 +9,7 @@
 #   debezium         its PostgreSQL connector, from Maven Central
 #   test-tools       other programs that the end-to-end tests run
 #   valgrind         for the plugin's suite under Valgrind
+#   fuzz             Clang and libFuzzer
 #   containers       Buildah, and a minimal Debian 13 to build images on (needs root)
 #   lint             formatters and linters
 #   postgresql-N     PostgreSQL N from conda-forge (needs micromamba)
@@ -103,6 +104,7 @@ install_component() {
     debezium) maven "debezium-$debezium_version" "$here/debezium.pom.xml" "-Ddebezium.version=$debezium_version" ;;
     test-tools) debian openssl pgbouncer prometheus ;;
     valgrind) debian valgrind ;;
+    fuzz) debian clang libclang-rt-dev ;;
     containers) install_containers ;;
     lint) debian clang-format clang-tidy shellcheck git ;;
     postgresql-*) conda "$1" "postgresql=${1#postgresql-}" bin/pg_config ;;
