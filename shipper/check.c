@@ -120,8 +120,10 @@ static void check_kafka(Checker *checker, const rd_kafka_conf_t *properties)
     if (topic->uses_aggregate_type || topic->uses_event_type) {
         say("note  the topic depends on each event, so it is not tested; give --topic one of the names to test it");
     } else {
-        probe_topic(client, topic->text, &checker->error);
-        conclude(checker, "topic");
+        if (probe_topic(client, topic->text, &checker->error))
+            probe_write_right(client, topic->text, &checker->error);
+        if (conclude(checker, "topic") && !PROBE_SEES_RIGHTS)
+            say("note  the right to write the topic is not tested, as that takes a build with librdkafka 2.3 or later");
     }
     client_free(client);
 }
@@ -135,5 +137,5 @@ bool command_check(const Settings *settings, GError **error)
         return false;
     check_database(&checker);
     check_kafka(&checker, properties);
-    return checker.failures == 0 || FAIL(error, ERROR_FAILED, "%u checks failed", checker.failures);
+    return checker.failures == 0 || FAIL(error, ERROR_FAILED, "%u of the checks failed", checker.failures);
 }

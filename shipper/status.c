@@ -30,6 +30,15 @@ static void print_wal(const json_t *health)
             time, rate);
 }
 
+static void print_lag(const json_t *health)
+{
+    const json_t *seconds = json_object_get(health, "lag_seconds");
+    g_autofree char *age = duration_text(json_number_value(seconds));
+    g_autofree char *bytes = size_text(json_object_get(health, "lag_bytes"), NULL);
+    g_autofree char *wal = bytes ? g_strdup_printf("; %s of WAL", bytes) : g_strdup("");
+    say("Lag:           %s%s", json_is_number(seconds) ? age : "time unknown until a shipper reads the events", wal);
+}
+
 static void print_health(const json_t *health)
 {
     bool running = json_is_true(json_object_get(health, "running"));
@@ -40,9 +49,7 @@ static void print_health(const json_t *health)
     say("Shipper:       %s%s", running ? "running" : "not running",
         json_is_true(json_object_get(health, "recovering")) ? "; events are to be sent from the table" : "");
 
-    g_autofree char *lag = size_text(json_object_get(health, "lag_bytes"), "no measure");
-    g_autofree char *age = duration_text(json_number_value(json_object_get(health, "lag_seconds")));
-    say("Lag:           %s; %s of WAL", running ? age : "unknown while no shipper runs", lag);
+    print_lag(health);
     if (loss)
         say("Slot lost:     %s", loss);
     else if (!g_str_equal(source, source_name(SOURCE_POLL)))

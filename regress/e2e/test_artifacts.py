@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.soak, pytest.mark.timeout(1800)]
 
 @pytest.fixture(scope="module")
 def images():
+    # Here rather than in the Makefile, so that the other soak tests need no root.
     run([ROOT / "regress/harness/install.sh", "containers"])
     with Images() as store:
         yield store
@@ -62,7 +63,7 @@ def test_the_image_ships_securely_and_prometheus_fires_the_p1(images):
         role = create_shipper_role(database, "The shipper owns the outbox")
         database.execute(f"ALTER ROLE {role} PASSWORD 'secret'")
         topic = kafka.create_topic(config={"max.message.bytes": STRICT_TOPIC_LIMIT})
-        kafka.add_acl(topic, f"User:{USER}", "WRITE")
+        kafka.add_acl(topic, f"User:{USER}", "READ")
 
         with Pipeline(database, kafka, topic=topic) as pipeline:
             shipper, port = pipeline.shipper, free_port()
@@ -70,6 +71,9 @@ def test_the_image_ships_securely_and_prometheus_fires_the_p1(images):
             dsn = database.dsn(user=role, password="secret", sslmode="verify-full", sslrootcert="/mnt/authority.pem")
             shipper.options |= {"dsn": dsn, "brokers": kafka.address("SASL"), "listen": f"{HOST}:{port}"}
             shipper.command("init", env=env)
+            assert "seen but not written" in shipper.command("check", env=env, status=1).text
+            kafka.permit(topic)
+            kafka.add_acl(topic, f"User:{USER}", "WRITE")
             shipper.command("check", env=env)
             first = shipper.start(env=env)
             assert_confined(first)

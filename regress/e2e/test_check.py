@@ -70,10 +70,15 @@ def test_a_missing_topic_is_named_and_not_created(pipeline, kafka):
 
 
 def test_a_forbidden_topic(pipeline, kafka):
-    kafka.forbid(pipeline.topic, "WRITE")
-    assert "write" in failure(pipeline.shipper).lower()
+    kafka.forbid(pipeline.topic)
+    assert "grant this principal Write" in failure(pipeline.shipper)
     kafka.permit(pipeline.topic)
-    pipeline.shipper.command("check")
+    sees_rights = "write the topic is not tested" not in pipeline.shipper.command("check").text
+    assert sees_rights == (subprocess.call(["pkg-config", "--atleast-version=2.3", "rdkafka"]) == 0)
+
+    kafka.forbid(pipeline.topic, "WRITE")
+    check = pipeline.shipper.command("check", status=int(sees_rights))
+    assert ("grant this principal Write" in check.text) == sees_rights
 
 
 def test_a_missing_column(pipeline, database):
@@ -175,8 +180,9 @@ def test_servers_with_and_without_a_list_of_allowed_plugins(own_pipeline):
     assert pipeline.numbers(100) == list(range(100))
 
 
-@pytest.mark.parametrize("pool_mode", ["session", "transaction"])
-@pytest.mark.parametrize("stripped", ["", "replication,options"], ids=["strict", "stripping"])
+@pytest.mark.parametrize(
+    ("pool_mode", "stripped"), [("session", ""), ("session", "replication"), ("transaction", "replication")]
+)
 def test_a_pooler_is_refused_in_plain_words(pipeline, database, pool_mode, stripped):
     directory, port = pipeline.scratch("pgbouncer"), free_port()
     (directory / "pgbouncer.ini").write_text(

@@ -29,6 +29,12 @@ def assert_ships_and_repairs(pipeline, *arguments):
     assert "permission denied" not in pipeline.shipper.report()
 
 
+def assert_init_and_check_name(pipeline, fix, *arguments):
+    for command, status in {"init": 2, "check": 1}.items():
+        # A role's name may be quoted.
+        assert fix in pipeline.shipper.command(command, *arguments, status=status).text.replace('"', "")
+
+
 def as_role(pipeline, heading):
     role = create_shipper_role(pipeline.database, heading)
     pipeline.shipper.options["dsn"] = pipeline.database.dsn(user=role)
@@ -88,9 +94,7 @@ def test_replication_through_a_group_does_not_count(bare_pipeline, database):
     role = as_role(bare_pipeline, "The shipper owns the outbox")
     database.execute(f"ALTER ROLE {role} NOREPLICATION; CREATE ROLE {role}_group REPLICATION ROLE {role}")
     fix = f"ALTER ROLE {role} REPLICATION"
-    for command in ("init", "check"):
-        assert fix in bare_pipeline.shipper.command(command, status=None).text
-        assert bare_pipeline.shipper.processes[-1].status != 0
+    assert_init_and_check_name(bare_pipeline, fix)
 
     database.execute(fix)
     bare_pipeline.init()
@@ -110,9 +114,7 @@ def test_a_missing_right_is_named_with_its_grant(pipeline, database, right):
     role = as_role(pipeline, "The shipper owns nothing")
     database.execute(f"REVOKE {right} FROM {role}")
     fix = f"GRANT {right} TO {role}"
-    for command in ("init", "check"):
-        assert fix in pipeline.shipper.command(command, "--no-upkeep", status=None).text
-        assert pipeline.shipper.processes[-1].status != 0
+    assert_init_and_check_name(pipeline, fix, "--no-upkeep")
 
     database.execute(fix)
     pipeline.shipper.command("check", "--no-upkeep")

@@ -53,3 +53,45 @@ bool probe_topic(Client *client, const char *name, GError **error)
     rd_kafka_metadata_destroy(metadata);
     return usable;
 }
+
+#if PROBE_SEES_RIGHTS
+static bool lacks_write(const rd_kafka_DescribeTopics_result_t *result)
+{
+    size_t count = 0;
+    const rd_kafka_TopicDescription_t **topics = rd_kafka_DescribeTopics_result_topics(result, &count);
+    const rd_kafka_AclOperation_t *operations =
+        count > 0 ? rd_kafka_TopicDescription_authorized_operations(topics[0], &count) : NULL;
+    for (size_t i = 0; operations && i < count; i++) {
+        if (operations[i] == RD_KAFKA_ACL_OPERATION_WRITE)
+            return false;
+    }
+    return operations != NULL; // some clusters do not tell
+}
+
+bool probe_write_right(Client *client, const char *name, GError **error)
+{
+    rd_kafka_AdminOptions_t *options = rd_kafka_AdminOptions_new(client->handle, RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+    rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
+    rd_kafka_AdminOptions_set_request_timeout(options, PROBE_TIMEOUT_MS, NULL, 0);
+    rd_kafka_TopicCollection_t *topics = rd_kafka_TopicCollection_of_topic_names(&name, 1);
+    rd_kafka_queue_t *answers = rd_kafka_queue_new(client->handle);
+    rd_kafka_DescribeTopics(client->handle, topics, options, answers);
+    rd_kafka_event_t *answer = rd_kafka_queue_poll(answers, -1);
+    bool allowed = rd_kafka_event_error(answer)
+                       ? FAIL(error, ERROR_FAILED, "cannot look up the rights on topic %s: %s", name,
+                              rd_kafka_event_error_string(answer))
+                       : !lacks_write(rd_kafka_event_DescribeTopics_result(answer)) ||
+                             FAIL(error, ERROR_FAILED,
+                                  "%s: the topic may be seen but not written; grant this principal Write on it", name);
+    rd_kafka_event_destroy(answer);
+    rd_kafka_queue_destroy(answers);
+    rd_kafka_TopicCollection_destroy(topics);
+    rd_kafka_AdminOptions_destroy(options);
+    return allowed;
+}
+#else
+bool probe_write_right(G_GNUC_UNUSED Client *client, G_GNUC_UNUSED const char *name, G_GNUC_UNUSED GError **error)
+{
+    return true;
+}
+#endif

@@ -8,3 +8,9 @@ Client *probe_connect(const rd_kafka_conf_t *properties, GError **error);
 
 // Fails unless the topic exists, may be described, and has every partition led and fully replicated.
 bool probe_topic(Client *client, const char *name, GError **error);
+
+// Whether probe_write_right can ask the cluster, which takes librdkafka 2.3 at build time.
+#define PROBE_SEES_RIGHTS (RD_KAFKA_VERSION >= 0x020300ff)
+
+// Fails if the cluster says that this principal may not write the topic.
+bool probe_write_right(Client *client, const char *name, GError **error);

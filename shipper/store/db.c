@@ -111,8 +111,9 @@ Db *db_connect_beside(const Settings *settings, const Db *other, bool replicatio
         // Without a host, libpq has failed to parse the string, and its message may quote a password.
         g_autofree char *reason =
             one_line(*PQhost(db->conn) || !*dsn ? PQerrorMessage(db->conn) : "--dsn is malformed");
-        return FAIL_NULL(error, ERROR_FAILED, "cannot connect to PostgreSQL%s: %s",
-                         replication ? " for replication" : "", reason);
+        bool pooled = strstr(reason, "unsupported startup parameter") != NULL; // PgBouncer's words
+        return FAIL_NULL(error, ERROR_FAILED, "cannot connect to PostgreSQL%s: %s%s",
+                         replication ? " for replication" : "", reason, pooled ? "; " DIRECT_CONNECTION : "");
     }
     PQsetNoticeReceiver(db->conn, log_notice, NULL);
     return prepare_session(db, replication, error) ? g_steal_pointer(&db) : NULL;

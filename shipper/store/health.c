@@ -5,12 +5,11 @@
 static const char health_sql[] =
     "SELECT json_build_object("
     "   'slot', s.slot, 'source', s.source, 'table', s.table_name,"
-    "   'running', EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2"
-    "     AND classid = " LEADER_LOCK " AND objid = hashtext(s.slot)::oid"
-    "     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())),"
+    "   'running', running,"
     "   'slot_lost', outbox.slot_loss(s.slot), 'recovering', s.recovering,"
     "   'lag_bytes', CASE WHEN s.source <> 'poll' AND NOT s.recovering THEN greatest(wal.lsn - s.position, 0) END,"
-    "   'lag_seconds', coalesce(round(extract(epoch FROM now() - s.waiting_since)), 0),"
+    "   'lag_seconds', CASE WHEN running AND NOT s.recovering AND (r.active OR s.source = 'poll')"
+    "                       THEN coalesce(round(extract(epoch FROM now() - s.waiting_since)), 0) END,"
     "   'wal_held_bytes', wal.lsn - r.restart_lsn,"
     "   'wal_headroom_bytes', r.safe_wal_size,"
     "   'wal_bytes_per_second', round(wal.rate),"
@@ -24,7 +23,10 @@ static const char health_sql[] =
     " LEFT JOIN pg_replication_slots r ON r.slot_name = s.slot::name AND s.source <> 'poll',"
     " LATERAL (SELECT lsn, greatest(lsn - s.older_wal, 0)"
     "                           / greatest(extract(epoch FROM now() - s.older_wal_at), 1) AS rate"
-    "          FROM pg_current_wal_lsn() lsn) wal"
+    "          FROM pg_current_wal_lsn() lsn) wal,"
+    " LATERAL (SELECT count(*) > 0 AS running FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2"
+    "            AND classid = " LEADER_LOCK " AND objid = hashtext(s.slot)::oid"
+    "            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) leader"
     " WHERE s.slot = $1";
 
 json_t *health_read(Db *db, const Settings *settings, GError **error)

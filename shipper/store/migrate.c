@@ -12,7 +12,7 @@ static const struct {
 // The last one that the shipper itself depends on.
 #define REQUIRED_VERSION 2
 
-static bool installed_versions(Db *db, PGresult **versions, GError **error)
+static bool read_versions(Db *db, PGresult **versions, GError **error)
 {
     bool installed = false;
     if (!db_ask(db, "SELECT to_regclass('outbox.migrations') IS NOT NULL", NO_PARAMS, &installed, error))
@@ -24,6 +24,20 @@ static bool installed_versions(Db *db, PGresult **versions, GError **error)
         return FAIL(error, ERROR_SETTINGS,
                     "schema outbox is from a later release than " VERSION "; upgrade the shipper");
     return *versions != NULL;
+}
+
+static bool installed_versions(Db *db, PGresult **versions, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    if (read_versions(db, versions, &cause))
+        return true;
+    g_autofree char *role = quote_identifier(PQuser(db->conn));
+    if (db_error_is(cause, "42501"))
+        return FAIL(error, ERROR_SETTINGS,
+                    "%s; run: GRANT USAGE ON SCHEMA outbox TO %s; GRANT SELECT ON ALL TABLES IN SCHEMA outbox TO %s",
+                    cause->message, role, role);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
 }
 
 static bool lists(const PGresult *versions, size_t version)
@@ -57,15 +71,7 @@ bool migrations_apply(Db *db, const Settings *settings, GError **error)
 bool migrations_verify(Db *db, GError **error)
 {
     g_autoptr(PGresult) versions = NULL;
-    g_autoptr(GError) cause = NULL;
-    if (installed_versions(db, &versions, &cause))
-        return lists(versions, REQUIRED_VERSION) ||
-               FAIL(error, ERROR_SETTINGS, "database %s is not set up; run outbox-shipper init", PQdb(db->conn));
-    g_autofree char *role = quote_identifier(PQuser(db->conn));
-    if (db_error_is(cause, "42501"))
-        return FAIL(error, ERROR_SETTINGS,
-                    "%s; run: GRANT USAGE ON SCHEMA outbox TO %s; GRANT SELECT ON ALL TABLES IN SCHEMA outbox TO %s",
-                    cause->message, role, role);
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return false;
+    return installed_versions(db, &versions, error) &&
+           (lists(versions, REQUIRED_VERSION) ||
+            FAIL(error, ERROR_SETTINGS, "database %s is not set up; run outbox-shipper init", PQdb(db->conn)));
 }
