@@ -56,8 +56,10 @@ static bool serve_term(const Settings *settings, Metrics *metrics, GError **erro
 {
     g_autoptr(Db) db = command_connect(settings, LEADER_STATEMENT_TIMEOUT, error);
     metric_set(metrics, METRIC_POSTGRES_CONNECTED, db != NULL);
-    if (!db || !await_lease(db, settings, metrics, error))
+    if (!db || !await_lease(db, settings, metrics, error)) {
+        metric_set(metrics, METRIC_POSTGRES_CONNECTED, 0);
         return false;
+    }
     g_autoptr(Table) table = table_describe(db, settings, error);
     Lease lease;
     if (!table || !lease_take(&lease, db, settings, table, error))
@@ -67,6 +69,7 @@ static bool serve_term(const Settings *settings, Metrics *metrics, GError **erro
         metric_set(metrics, METRIC_SLOT_LOST, 1);
     bool stopped = relay_run(&lease, metrics, &stop, error);
     metric_set(metrics, METRIC_LEADER, 0);
+    metric_set(metrics, METRIC_POSTGRES_CONNECTED, 0);
     metric_set(metrics, METRIC_KAFKA_CONNECTED, 0);
     metric_set(metrics, METRIC_RECOVERY_REMAINING, 0);
     return stopped;

@@ -59,7 +59,7 @@ def test_metrics_count_what_happened(strict_pipeline):
     }.items():
         run.wait_for_metric(f"outbox_{name}", value, slot=pipeline.slot)
     assert run.metric("outbox_dead_letters", state="failed") == 1
-    assert run.metric("outbox_partition_days_ahead") in (29, 30)
+    assert run.metric("outbox_partitions_ahead") in (29, 30)
     assert run.metric("outbox_slot_wal_held_bytes") > 0
     assert run.metric("outbox_slot_wal_headroom_bytes") == pytest.approx(20 << 30, rel=0.05)
     assert run.get("/readyz")[0] == 200

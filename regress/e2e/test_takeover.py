@@ -88,7 +88,7 @@ def test_a_frozen_leader_is_replaced_and_breaks_nothing_when_it_wakes(strict_pip
     assert [row["state"] for row in pipeline.dead_letters()] == ["discarded"]
     assert pipeline.database.value("SELECT epoch FROM outbox.slots") == epoch
     assert (leader.metric("outbox_leader"), standby.metric("outbox_leader")) == (0, 1)
-    assert leader.metric("outbox_dead_letters") is None
+    leader.wait_until(lambda: leader.metric("outbox_dead_letters") is None, "the former leader to stop reporting")
 
     standby.stop()
     pipeline.emit(-2, "poisoned")

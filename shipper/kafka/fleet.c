@@ -53,8 +53,7 @@ static void note_error(Fleet *fleet, const char *text)
     fleet->last_error = g_strdup(text);
 }
 
-// A client keeps the credentials that it was made with, so rotated ones need new clients.
-static void adopt_new_credentials(Fleet *fleet, Micros now)
+void fleet_adopt_credentials(Fleet *fleet, Micros now)
 {
     if (now < fleet->next_credential_check)
         return;
@@ -78,7 +77,7 @@ static void handle_error(Fleet *fleet, Client *client, rd_kafka_event_t *event, 
     } else if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !fleet->last_error) {
         note_error(fleet, rd_kafka_event_error_string(event));
     }
-    adopt_new_credentials(fleet, now);
+    fleet_adopt_credentials(fleet, now);
 }
 
 static void poll_client(Fleet *fleet, Client *client, ReportHandler handler, void *context, Micros now)

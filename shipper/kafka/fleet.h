@@ -26,6 +26,9 @@ void fleet_poll(Fleet *fleet, ReportHandler handler, void *context, Micros now);
 // Takes a client out of use, and has it fail the events that it still holds. Harmless if it is already retired.
 void fleet_retire(Fleet *fleet, Client *client);
 
+// A client keeps the credentials that it was made with, so this retires all of them if those have been rotated.
+void fleet_adopt_credentials(Fleet *fleet, Micros now);
+
 // Replaces missing clients and frees finished ones. Returns whether it made any.
 bool fleet_repair(Fleet *fleet, Micros now);
 bool fleet_needs_repair(const Fleet *fleet);

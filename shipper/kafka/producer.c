@@ -319,6 +319,7 @@ static gboolean forget_if_idle(G_GNUC_UNUSED void *name, void *value, void *data
 static void learn(Producer *producer, const rd_kafka_metadata_t *metadata, Micros now)
 {
     if (!metadata) {
+        fleet_adopt_credentials(producer->fleet, now); // librdkafka repeats a refused login's error only every 30 s
         producer->silent_since = producer->silent_since ? producer->silent_since : now;
         producer->next_lookup = now + ERROR_BACKOFF;
         return;

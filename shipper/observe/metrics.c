@@ -26,7 +26,7 @@ static const struct {
     [METRIC_WAL_HELD] = {"slot_wal_held_bytes", "WAL that the slot keeps on disk.", ""},
     [METRIC_WAL_HEADROOM] = {"slot_wal_headroom_bytes", "WAL that may be written before the slot is lost.", ""},
     [METRIC_SLOT_LOST] = {"slot_lost", "1 from the loss of the slot until recovery has finished.", ""},
-    [METRIC_DAYS_AHEAD] = {"partition_days_ahead", "Whole days until inserts fail for want of a partition.", ""},
+    [METRIC_DAYS_AHEAD] = {"partitions_ahead", "Whole days until inserts fail for want of a partition.", ""},
 };
 
 static const Micros latency_bounds[LATENCY_BUCKETS] = {

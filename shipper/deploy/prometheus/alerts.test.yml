@@ -16,7 +16,7 @@ tests:
       - {series: 'outbox_slot_recoveries_total{slot="s", instance="a"}', values: 0x120}
       - {series: 'outbox_delivery_latency_seconds_bucket{slot="s", instance="a", le="0.5"}', values: 0+995x120}
       - {series: 'outbox_delivery_latency_seconds_count{slot="s", instance="a"}', values: 0+1000x120}
-      - {series: 'outbox_partition_days_ahead{slot="s", instance="a"}', values: 7x120}
+      - {series: 'outbox_partitions_ahead{slot="s", instance="a"}', values: 7x120}
       - {series: 'outbox_upkeep_failing{slot="s", instance="a"}', values: 1x60 0x59}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[2h])', eval_time: 2h, exp_samples: []}
@@ -143,7 +143,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'outbox_upkeep_failing{slot="s"}', values: 1x100}
-      - {series: 'outbox_partition_days_ahead{slot="s"}', values: 6x100}
+      - {series: 'outbox_partitions_ahead{slot="s"}', values: 6x100}
     alert_rule_test:
       - alertname: OutboxPartitionsLow
         eval_time: 10m

@@ -72,7 +72,7 @@ groups:
           runbook_url: docs/runbook.md#outboxlatencyhigh
 
       - alert: OutboxPartitionsLow
-        expr: min by (job, namespace, slot) (outbox_partition_days_ahead) < 7
+        expr: min by (job, namespace, slot) (outbox_partitions_ahead) < 7
         for: 10m
         labels: {severity: warning, priority: P2}
         annotations:
