@@ -24,7 +24,8 @@ def kill_leader_during_an_outage(stage, _rng):
 
 def violations_of(cluster, binary):
     fault = Fault(kill_leader_during_an_outage, Part.SHIPPERS)
-    plan = [[Step(at, fault, "decoder", 0) for at in (6, 12, 18)]]
+    # Out of step with the position, which is stored once a second: an outage just before a store would lose nothing.
+    plan = [[Step(at, fault, "decoder", 0) for at in (5, 10.3, 15.9, 21.2)]]
     with Stage(cluster, "decoder", binary=binary) as stage:
         [outcome] = Trial([stage], Load(rate=300, poison_share=1 / 200), plan, seconds=25).run()
     return set(outcome.verdict.violations)

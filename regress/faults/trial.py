@@ -87,7 +87,7 @@ class Trial:
         jobs = list(self._jobs)
         for source, stage in self.stages.items():
             self._writers[source] = Writers(self._load, Random(rng.random()))
-            operator = functools.partial(work_dead_letters, Random(rng.random()))
+            operator: Job = functools.partial(work_dead_letters, Random(rng.random()))
             jobs += [(stage, job) for job in [*self._writers[source].jobs(), operator]]
         self._started = time.monotonic()
         with ThreadPoolExecutor(len(jobs) + len(self._plan) + 1) as pool:
