@@ -47,13 +47,14 @@ static bool show(Db *db, G_GNUC_UNUSED const Settings *settings, const char *ids
                       PARAMS(ids), &count, error);
 }
 
-static bool discard(Db *db, G_GNUC_UNUSED const Settings *settings, const char *ids, GError **error)
+static bool discard(Db *db, const Settings *settings, const char *ids, GError **error)
 {
     int64_t count = 0;
     if (!print_rows(db, "SELECT 'released ' || " SUMMARY ", false FROM outbox.dlq_discard(VARIADIC $1::bigint[])",
                     PARAMS(ids), &count, error))
         return false;
-    say("Discarded. The shipper now sends the %" G_GINT64_FORMAT " rows that were held behind.", count);
+    g_autofree char *named = g_strjoinv(", ", settings->arguments + 2);
+    say("Discarded %s: the shipper now sends the %" G_GINT64_FORMAT " rows that were held behind.", named, count);
     return true;
 }
 

@@ -19,6 +19,10 @@ static void print_event(const Settings *settings, const Event *event)
 {
     const EventContent *content = &event->content;
     g_autoptr(json_t) line = event_to_json(content);
+    if (!content->payload_is_binary)
+        json_object_del(line, "payload_format");
+    if (!content->payload_omitted)
+        json_object_del(line, "payload_omitted");
     if (!settings->topic)
         json_object_del(line, "topic");
     else if (content->defect)

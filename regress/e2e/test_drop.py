@@ -40,8 +40,10 @@ def test_run_does_not_bring_the_slot_back_before_init(pipeline):
     assert pipeline.numbers(1) == [1]
 
 
-def test_a_running_shipper_keeps_its_slot(pipeline):
-    pipeline.start()
-    pipeline.shipper.command("drop", status=1)
+def test_a_running_shipper_lets_go_and_does_not_recover_the_slot(pipeline):
+    running = pipeline.start()
     pipeline.emit(1)
-    assert pipeline.numbers(1) == [1]
+    pipeline.records(1)
+    pipeline.shipper.command("drop")
+    running.wait_for_log("was dropped; run outbox-shipper init")
+    stays(lambda: running.running and pipeline.slot_state() is None, "there is no slot", 1)

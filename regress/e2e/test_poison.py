@@ -90,13 +90,16 @@ def test_a_dead_letter_is_announced(pipeline):
 
 
 @pytest.mark.refusals
-def test_a_record_that_the_broker_finds_invalid(pipeline, kafka):
+def test_a_clock_that_the_broker_rejects_is_an_outage(pipeline, kafka):
+    """The timestamp is ours, not the event's, so every event would fail alike."""
     topic = kafka.create_topic(config={"message.timestamp.before.max.ms": 0, "message.timestamp.after.max.ms": 0})
     kafka.proxies[0].delay = 0.005
-    pipeline.start("--topic", topic)
+    running = pipeline.start("--topic", topic)
     pipeline.emit(1)
-    [row] = pipeline.wait_for_dead_letters("failed")
-    assert "timestamp" in row["error"][-1]["text"].lower()
+    running.wait_for_log("Invalid timestamp")
+    stays(lambda: pipeline.dead_letters() == [], "there are no dead letters", 3)
+    kafka.configure_topic(topic, {"message.timestamp.before.max.ms": 60000, "message.timestamp.after.max.ms": 60000})
+    assert pipeline.numbers(1, topic) == [1]
 
 
 def test_the_same_id_under_another_aggregate_type_is_not_held(pipeline):

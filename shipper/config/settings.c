@@ -118,7 +118,7 @@ static bool apply_slot(Settings *settings, const char *value, GError **error)
 {
     size_t length = strlen(value);
     if (length == 0 || length > 63 || strspn(value, G_CSET_a_2_z G_CSET_DIGITS "_") != length)
-        return FAIL(error, ERROR_SETTINGS, "a slot's name is 1 to 63 lower-case letters, digits and underscores");
+        return FAIL(error, ERROR_SETTINGS, "\"%s\" is not 1 to 63 lower-case letters, digits and underscores", value);
     return keep(&settings->slot, value);
 }
 
@@ -194,7 +194,7 @@ static bool apply_listen(Settings *settings, const char *value, GError **error)
 static bool apply_property(Settings *settings, const char *value, GError **error)
 {
     if (!strchr(value, '='))
-        return FAIL(error, ERROR_SETTINGS, "write a Kafka property as NAME=VALUE");
+        return FAIL(error, ERROR_SETTINGS, "write a Kafka property as -X NAME=VALUE");
     guint count = g_strv_length(settings->properties);
     settings->properties = g_renew(char *, settings->properties, count + 2);
     settings->properties[count] = g_strdup(value);

@@ -3,6 +3,8 @@
 #include "source/rows.h"
 
 #define POLL_INTERVAL (40 * MILLISECOND)
+// Printing one giant value can take the server many seconds. The relay does not wait meanwhile.
+#define QUERY_TIMEOUT (2 * MINUTE)
 #define BATCH_BYTES ((size_t)4 << 20)
 
 enum {
@@ -22,6 +24,8 @@ typedef struct {
     GPtrArray *settled;   // those of them to mark
     char *cursor;         // when watching
     guint batch;
+    size_t batch_bytes;
+    Micros asked_at; // nonzero while a query is under way
     Micros next_poll, next_mark;
 } Poll;
 
@@ -32,6 +36,7 @@ static char *origin_sql(const Table *table)
     return g_strdup_printf("concat_ws(' ', ctid, tableoid, hash_record_extended(ROW(%s), 0))", id);
 }
 
+// After the event's values come its origin, its time, and a NULL of each column, which shows the table's layout.
 static char *select_sql(const Poll *poll, const char *origin, const char *condition)
 {
     const Table *table = poll->reader->table;
@@ -40,9 +45,20 @@ static char *select_sql(const Poll *poll, const char *origin, const char *condit
                                 ? table_column_sql(table, ROLE_CREATED_AT)
                                 : g_strdup("now()");
     g_autofree char *order = table_order_sql(table);
-    return g_strdup_printf("SELECT %s, %s AS \"outbox origin\", date_part('epoch', least(%s, now())) FROM %s WHERE %s"
-                           " ORDER BY %s LIMIT $2",
-                           poll->reader->select_list, origin, time, table->name, condition, order);
+    return g_strdup_printf("SELECT *, (NULL::%s).* FROM (SELECT %s, %s AS \"outbox origin\","
+                           " date_part('epoch', least(%s, now())) FROM %s WHERE %s ORDER BY %s LIMIT $2) batch",
+                           table->name, poll->reader->select_list, origin, time, table->name, condition, order);
+}
+
+static bool layout_is_unchanged(const Poll *poll, const PGresult *row)
+{
+    Layout layout = poll->reader->table->layout;
+    int first = poll->reader->column_count + 2;
+    bool same = PQnfields(row) == first + (int)layout.count;
+    for (int i = 0; same && i < (int)layout.count; i++)
+        same = PQftype(row, first + i) == layout.columns[i].type &&
+               g_str_equal(PQfname(row, first + i), layout.columns[i].name);
+    return same;
 }
 
 static bool mark_published(Poll *poll, GError **error)
@@ -64,6 +80,7 @@ static void keep_row(Poll *poll, const PGresult *row)
     double seconds = g_ascii_strtod(db_text(row, 0, poll->reader->column_count + 1), NULL);
     Event *event = row_reader_event(poll->reader, row, (Micros)(MAX(seconds, 1) * SECOND), text_of(origin));
     g_queue_push_tail(&poll->ready, event);
+    poll->batch_bytes += event->footprint;
     if (poll->lease) {
         g_hash_table_add(poll->underway, g_strdup(origin));
     } else {
@@ -81,47 +98,60 @@ static bool request_batch(Poll *poll, GError **error)
     while (g_hash_table_iter_next(&iterator, &origin, NULL))
         g_ptr_array_add(origins, origin);
     g_autofree char *underway = array_literal(origins);
+    poll->batch_bytes = 0;
+    poll->asked_at = g_get_monotonic_time();
     return rows_request(poll->db, poll->select_sql,
                         PARAMS(poll->lease ? underway : poll->cursor, integer_digits(poll->batch).text), error);
 }
 
-// Rows past the byte limit are dropped, to be read again; the size of a batch adapts so that this is rare.
+static void plan_next_poll(Poll *poll, Micros now)
+{
+    bool too_large = poll->batch_bytes >= BATCH_BYTES;
+    bool more = too_large || poll->ready.length == poll->batch;
+    if (more)
+        poll->batch = too_large ? poll->ready.length : MIN(poll->batch * 2, LARGEST_BATCH);
+    // A slow query, as without an index, must not keep the server busy all the time.
+    poll->next_poll = more ? now : now + CLAMP(2 * (now - poll->asked_at), POLL_INTERVAL, 2 * SECOND);
+    poll->asked_at = 0;
+}
+
+// Takes the rows that have arrived. Those past the byte limit are dropped, to be read again; the size of a batch
+// adapts so that this is rare.
 static bool read_batch(Poll *poll, GError **error)
 {
-    Micros started = g_get_monotonic_time();
-    if (!mark_published(poll, error) || !request_batch(poll, error))
-        return false;
-    size_t bytes = 0;
     Step step = STEP_EVENT;
     while (step == STEP_EVENT) {
         g_autoptr(PGresult) row = NULL;
-        step = rows_fetch(poll->db, poll->db->timeout + SECOND, &row, error);
-        if (row && bytes < BATCH_BYTES) {
+        step = rows_fetch(poll->db, 0, &row, error);
+        if (row && poll->ready.length == 0 && !layout_is_unchanged(poll, row))
+            return FAIL(error, ERROR_FAILED, "the columns of %s have changed; looking at it again",
+                        poll->reader->table->name);
+        if (row && poll->batch_bytes < BATCH_BYTES)
             keep_row(poll, row);
-            bytes += ((Event *)poll->ready.tail->data)->footprint;
-        }
     }
-    if (step != STEP_END)
-        return step == STEP_IDLE && FAIL(error, ERROR_FAILED, "lost the connection to PostgreSQL: it does not answer");
     Micros now = g_get_monotonic_time();
-    bool more = poll->ready.length == poll->batch || bytes >= BATCH_BYTES;
-    if (more)
-        poll->batch = bytes >= BATCH_BYTES ? poll->ready.length : MIN(poll->batch * 2, LARGEST_BATCH);
-    // A slow query, as without an index, must not keep the server busy all the time.
-    poll->next_poll = more ? now : now + MAX(POLL_INTERVAL, MIN(2 * (now - started), 2 * SECOND));
-    return true;
+    if (step == STEP_END)
+        plan_next_poll(poll, now);
+    else if (step == STEP_IDLE && now - poll->asked_at > QUERY_TIMEOUT)
+        return FAIL(error, ERROR_FAILED, "PostgreSQL has not answered a poll for two minutes");
+    return step != STEP_FAILED;
 }
 
 static Step next(Source *base, Item *item, GError **error)
 {
     Poll *poll = (Poll *)base;
     // In a backlog each batch gets its turn with the producer before the next is read.
-    bool was_yielding = base->in_transaction;
-    if (!poll->ready.head && !was_yielding && g_get_monotonic_time() >= poll->next_poll && !read_batch(poll, error))
+    bool may_ask = !poll->asked_at && !poll->ready.head && !base->in_transaction;
+    if (may_ask && g_get_monotonic_time() >= poll->next_poll &&
+        (!mark_published(poll, error) || !request_batch(poll, error)))
         return STEP_FAILED;
-    item->event = g_queue_pop_head(&poll->ready);
+    if (poll->asked_at && !read_batch(poll, error))
+        return STEP_FAILED;
+    // Nothing is yielded before the query has ended, as back-pressure would then keep its transaction open.
+    item->event = poll->asked_at ? NULL : g_queue_pop_head(&poll->ready);
     base->in_transaction = item->event != NULL;
-    base->wake_at = poll->next_poll;
+    base->fd = poll->asked_at ? PQsocket(poll->db->conn) : -1;
+    base->wake_at = poll->asked_at ? g_get_monotonic_time() + POLL_INTERVAL : poll->next_poll;
     return item->event ? STEP_EVENT : STEP_IDLE;
 }
 
@@ -129,8 +159,11 @@ static bool confirm(Source *base, G_GNUC_UNUSED Lsn stored, bool last, Micros no
 {
     Poll *poll = (Poll *)base;
     // Marking normally goes with the next query. This is for when reading has stopped.
-    if (now < MAX(poll->next_poll + 5 * POLL_INTERVAL, poll->next_mark) && !last)
+    if (!last && (poll->asked_at || now < MAX(poll->next_poll + 5 * POLL_INTERVAL, poll->next_mark)))
         return true;
+    if (poll->asked_at)
+        PQclear(db_finish(poll->db, NULL));
+    poll->asked_at = 0;
     poll->next_mark = now + 5 * POLL_INTERVAL;
     return mark_published(poll, error);
 }
@@ -190,8 +223,10 @@ Source *poll_open(Lease *lease, GError **error)
         lease->table->name, published_at, origin);
     // Statistics lag behind a backlog, and would have each batch sort or scan all of it.
     g_autoptr(Source) source = &poll->base;
-    return db_run(poll->db, "SET enable_sort = off; SET enable_seqscan = off; SET enable_bitmapscan = off", NO_PARAMS,
-                  error)
+    return db_run(poll->db,
+                  "SET enable_sort = off; SET enable_seqscan = off; SET enable_bitmapscan = off;"
+                  "SET statement_timeout = 0",
+                  NO_PARAMS, error)
                ? g_steal_pointer(&source)
                : NULL;
 }

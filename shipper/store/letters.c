@@ -175,17 +175,30 @@ GArray *letters_peek(Lease *lease, const GPtrArray *aggregate_keys, guint per_ag
 
 static const Failure bad_headers = {"serialize", "BAD_HEADERS", "headers must be an object of strings and nulls"};
 
-static void read_headers(json_t *object, GArray *headers, EventContent *content)
+static void add_header(GArray *headers, const char *name, const json_t *value, EventContent *content)
 {
+    Header header = {name, {json_string_value(value), json_string_length(value)}};
+    if (!json_is_string(value) && !json_is_null(value))
+        content->defect = &bad_headers;
+    g_array_append_val(headers, header);
+}
+
+// jsonb keeps no order, so the headers are put back in that of a live event.
+static void read_headers(const Settings *settings, json_t *object, GArray *headers, EventContent *content)
+{
+    content->defect = object ? NULL : &bad_headers;
+    g_autoptr(json_t) rest = json_copy(object);
+    for (guint i = 0; i < settings->fields->len; i++) {
+        const Field *field = settings->fields->pdata[i];
+        if (json_object_del(rest, field->name) == 0)
+            add_header(headers, field->name, json_object_get(object, field->name), content);
+    }
     const char *name = NULL;
     json_t *value = NULL;
-    content->defect = object ? NULL : &bad_headers;
     json_object_foreach(object, name, value)
     {
-        Header header = {name, {json_string_value(value), json_string_length(value)}};
-        if (!json_is_string(value) && !json_is_null(value))
-            content->defect = &bad_headers;
-        g_array_append_val(headers, header);
+        if (json_object_get(rest, name))
+            add_header(headers, name, value, content);
     }
     content->headers = (Header *)headers->data;
     content->header_count = headers->len;
@@ -214,7 +227,7 @@ static Event *event_from_row(const Lease *lease, const PGresult *rows, int row)
 
     json_t *object = json_loads(db_text(rows, row, 7), 0, NULL);
     g_autoptr(GArray) headers = g_array_new(FALSE, FALSE, sizeof(Header));
-    read_headers(object, headers, &content);
+    read_headers(lease->settings, object, headers, &content);
     Event *event = event_create(&content);
     json_decref(object);
     return event;
