@@ -101,7 +101,7 @@ static void run_until_quiet(void)
     static bool (*const parties[])(void) = {source_step, kafka_step, pass_time, work_quarantine};
     bool busy = true;
     for (int rounds = 0; busy; rounds++) {
-        g_assert_cmpint(rounds, <, 100 * MOST_FACTS);
+        g_assert_cmpint(rounds, <, 20000);
         busy = false;
         for (size_t i = 0; i < G_N_ELEMENTS(parties); i++) {
             busy |= parties[i]();

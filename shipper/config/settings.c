@@ -281,7 +281,7 @@ static bool apply_option(Settings *settings, const Option *option, char **given,
     if (!environment_read(variable, &value, error))
         return false;
     if (!value)
-        return !option->fallback || option->apply(settings, option->fallback, error);
+        return !option->fallback || apply_value(settings, option, option->fallback, error);
 
     g_auto(GStrv) values = g_strsplit(value, ",", option->repeats ? -1 : 1);
     for (char **item = values; *item; item++)

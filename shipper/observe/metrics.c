@@ -55,7 +55,7 @@ void metrics_observe_latency(Metrics *metrics, Micros latency)
 
 void metrics_set_problem(Metrics *metrics, const char *problem)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&metrics->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&metrics->lock);
     g_free(metrics->problem);
     metrics->problem = g_strdup(problem);
     metric_set(metrics, METRIC_STALLED, problem != NULL);
@@ -63,7 +63,7 @@ void metrics_set_problem(Metrics *metrics, const char *problem)
 
 char *metrics_problem(Metrics *metrics)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&metrics->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&metrics->lock);
     return g_strdup(metrics->problem);
 }
 

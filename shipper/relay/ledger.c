@@ -182,12 +182,13 @@ static int compare_retry_times(const void *a, const void *b, G_GNUC_UNUSED void 
 static void fail_first(Ledger *ledger, Aggregate *aggregate, const Failure *failure, Micros now)
 {
     Event *event = first_of(&aggregate->waiting);
+    guint earlier_attempts = attempt_count(event);
     record_attempt(event, failure, now);
-    if (attempt_count(event) >= ATTEMPT_LIMIT) {
+    if (earlier_attempts + 1 >= ATTEMPT_LIMIT) {
         give_up(ledger, aggregate, FATE_FAILED, now);
         return;
     }
-    aggregate->retry_at = now + (FIRST_BACKOFF << (attempt_count(event) - 1));
+    aggregate->retry_at = now + (FIRST_BACKOFF << earlier_attempts);
     g_sequence_insert_sorted(ledger->parked, aggregate, compare_retry_times, NULL);
 }
 
