@@ -17,7 +17,8 @@ static const char session_settings[] =
     "SET default_transaction_isolation = 'read committed'; SET synchronous_commit = local; SET jit = off;"
     "SET max_parallel_workers_per_gather = 0; SET client_min_messages = error; SET lock_timeout = 0;"
     "SET idle_in_transaction_session_timeout = '10s'; SET idle_session_timeout = 0;"
-    "SET client_connection_check_interval = '1s';";
+    "SET client_connection_check_interval = '1s';"
+    "SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) <> '0';";
 
 static int sqlstate_code(const char *sqlstate)
 {
