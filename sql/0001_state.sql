@@ -97,9 +97,9 @@ LANGUAGE sql STABLE AS $$
         WHEN r.slot_name IS NULL THEN 'it does not exist on this server'
         WHEN r.wal_status = 'lost' OR to_jsonb(r) ->> 'invalidation_reason' IS NOT NULL
             OR to_jsonb(r) ->> 'conflicting' = 'true' THEN 'the server invalidated it'
-        WHEN r.confirmed_flush_lsn > s.position AND NOT r.active THEN 'someone else recreated it or read from it'
         WHEN r.plugin <> replace(s.source, 'decoder', 'outbox_decoder') THEN 'it was made for another source'
         WHEN s.recovering THEN 'a recovery has not finished'
+        WHEN r.confirmed_flush_lsn > s.position AND NOT r.active THEN 'someone else recreated it or read from it'
     END
     FROM outbox.slots s LEFT JOIN pg_catalog.pg_replication_slots r ON r.slot_name = s.slot::name
     WHERE s.slot = $1 AND s.source <> 'poll' AND s.position <> '0/0'
@@ -177,8 +177,56 @@ CREATE TABLE outbox.managed_tables (
 CREATE TABLE outbox.retiring (
     partition    regclass PRIMARY KEY,
     outbox_table regclass NOT NULL,
-    day          date     NOT NULL
+    day          date     NOT NULL,
+    -- Transactions from here on may have inserted during the detach. NULL once that has been looked into.
+    late_from    xid8     DEFAULT pg_snapshot_xmin(pg_current_snapshot())
 );
+
+-- Call before detaching. A recovery reads such a partition by its own name, so shippers get the right to.
+CREATE FUNCTION outbox.begin_retiring(outbox_table regclass, partition regclass, day date) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    shipper regrole;
+BEGIN
+    INSERT INTO outbox.retiring VALUES ($2, $1, $3) ON CONFLICT DO NOTHING;
+    FOR shipper IN
+        SELECT oid FROM pg_catalog.pg_roles
+        WHERE has_table_privilege(oid, 'outbox.slots', 'UPDATE') AND has_table_privilege(oid, $1, 'SELECT')
+          AND NOT has_table_privilege(oid, $2, 'SELECT')
+    LOOP
+        EXECUTE format('GRANT SELECT ON %s TO %s', $2, shipper);
+    END LOOP;
+END $$;
+
+-- Under repeatable read a partition takes inserts while it is being detached, and pgoutput leaves them out. This sends
+-- the slots that missed such a row into recovery, and returns them. It also forgets partitions that are gone or back.
+CREATE FUNCTION outbox.review_retiring(outbox_table regclass) RETURNS SETOF text
+LANGUAGE plpgsql AS $$
+DECLARE
+    closed   outbox.retiring;
+    has_late boolean;
+BEGIN
+    FOR closed IN
+        SELECT r.* FROM outbox.retiring r JOIN pg_catalog.pg_class c ON c.oid = r.partition
+        WHERE r.outbox_table = $1 AND r.late_from IS NOT NULL
+          AND NOT EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = c.oid AND inhdetachpending)
+          AND EXISTS (SELECT FROM outbox.slots s WHERE s.outbox_table = $1 AND s.source = 'pgoutput')
+    LOOP
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE outbox.may_be_unsettled(xmin, $1))', closed.partition)
+        INTO has_late USING closed.late_from::xid;
+        RETURN QUERY
+            UPDATE outbox.slots s
+            SET recovering = true, epoch = s.epoch + 1,
+                watermark = CASE WHEN s.watermark > closed.late_from THEN closed.late_from ELSE s.watermark END
+            WHERE has_late AND s.outbox_table = $1 AND s.source = 'pgoutput'
+            RETURNING s.slot;
+        UPDATE outbox.retiring SET late_from = NULL WHERE partition = closed.partition;
+    END LOOP;
+    DELETE FROM outbox.retiring r
+    WHERE r.outbox_table = $1 AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_class c LEFT JOIN pg_catalog.pg_inherits i ON i.inhrelid = c.oid
+        WHERE c.oid = r.partition AND coalesce(i.inhdetachpending, true));
+END $$;
 
 -- The partitions of a table that is partitioned by time; none for any other. `day` is set if one spans exactly a
 -- UTC day. A default partition spans all time.

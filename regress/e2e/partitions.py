@@ -11,7 +11,9 @@ STOCK_DAYS = list(range(-7, 31))
 
 
 def days(database: Database, table: str = "outbox_events") -> list[int]:
-    return database.column("SELECT day - current_date FROM outbox.partitions(%s) WHERE day IS NOT NULL ORDER BY 1", [table])
+    return database.column(
+        "SELECT day - current_date FROM outbox.partitions(%s) WHERE day IS NOT NULL ORDER BY 1", [table]
+    )
 
 
 def name_of(database: Database, day: int, table: str = "outbox_events") -> str:

@@ -192,3 +192,19 @@ def test_a_stop_while_the_new_slot_waits_for_a_transaction_loses_nothing(pipelin
         running = pipeline.start(until=LOST)
     running.wait_for_log("streaming")
     assert_complete(pipeline)
+
+
+def test_the_roles_own_timeouts_do_not_end_a_slow_recovery(pipeline, database, kafka):
+    role = f"{database.name}_hurried"
+    database.execute(f"CREATE ROLE {role} LOGIN SUPERUSER")
+    for name in database.column("SELECT name FROM pg_settings WHERE name ~ '(statement|transaction|session)_timeout'"):
+        database.execute(f"ALTER ROLE {role} SET {name} = '1s'")
+    pipeline.shipper.options["dsn"] = database.dsn(user=role)
+    running = start_stuck_in_recovery(pipeline, kafka, 40_000)
+    scanning = (
+        "SELECT now() - xact_start > '1.5s' FROM pg_stat_activity WHERE usename = %s AND query ~ 'ORDER BY.*ctid'"
+    )
+    wait_for(lambda: database.value(scanning, [role]), "the scan to outlast the timeouts")
+    kafka.heal()
+    running.wait_for_log(FINISHED)
+    assert running.log.count(LOST) == 1

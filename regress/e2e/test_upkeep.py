@@ -151,7 +151,9 @@ def test_a_table_of_the_users_is_left_alone_until_it_is_adopted(shipper, databas
     shipper.command("init", "--manage-partitions")
     shipper.command("maintain")
     assert days(database, "own") == STOCK_DAYS
-    assert database.value("INSERT INTO own DEFAULT VALUES RETURNING tableoid::regclass::text") == name_of(database, 0, "own")
+    assert database.value("INSERT INTO own DEFAULT VALUES RETURNING tableoid::regclass::text") == name_of(
+        database, 0, "own"
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,7 @@ def test_a_table_of_the_users_is_left_alone_until_it_is_adopted(shipper, databas
         ("CREATE TABLE own_rest PARTITION OF own DEFAULT", "no default partition"),
         ("CREATE TABLE own_month PARTITION OF own FOR VALUES FROM ('2003-01-01') TO ('2003-02-01')", "UTC days"),
         (
-            "CREATE TABLE orders (id text PRIMARY KEY); ALTER TABLE own ADD FOREIGN KEY (aggregate_id) REFERENCES orders",
+            "CREATE TABLE orders (id int PRIMARY KEY); ALTER TABLE own ADD order_id int REFERENCES orders",
             "foreign key",
         ),
     ],
@@ -196,7 +198,7 @@ def test_no_upkeep_leaves_it_all_to_maintain(pipeline, database):
     add_day(database, -10)
     before = days(database)
     running = pipeline.start("--no-upkeep")
-    running.wait_for_metric("outbox_partition_days_ahead", 2)
+    running.wait_for_metric("outbox_partitions_ahead", 2)
     stays(lambda: days(database) == before, "the partitions are untouched", 1)
     pipeline.shipper.command("maintain")
     assert days(database) == STOCK_DAYS
