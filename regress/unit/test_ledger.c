@@ -52,6 +52,20 @@ static void test_a_retry_goes_alone(void)
     ledger_free(ledger);
 }
 
+// Were the first event then to fail, its row would come after the second's.
+static void test_an_event_is_not_held_ahead_of_one_under_way(void)
+{
+    Ledger *ledger = ledger_with(false);
+    Event *first = admit(ledger, "a");
+    ledger_request_review(ledger, "a", false);
+    ledger_reviewed(ledger, "a", OBSTACLE_TOPIC);
+    admit(ledger, "a");
+    ledger_topic_held(ledger, first, &failure, SECOND);
+    g_assert_cmpuint(ledger_letters(ledger)->length, ==, 2);
+    g_assert_true(ledger_letters(ledger)->head->data == first);
+    ledger_free(ledger);
+}
+
 // Only held aggregates are reviewed when a topic comes back, so the one that leaves them needs a review of its own.
 static void test_a_skipped_event_does_not_strand_rows_that_await_their_topic(void)
 {
@@ -132,6 +146,8 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/ledger/events-of-one-partition-go-together", test_events_of_one_partition_go_together);
     g_test_add_func("/ledger/a-retry-goes-alone", test_a_retry_goes_alone);
+    g_test_add_func("/ledger/an-event-is-not-held-ahead-of-one-under-way",
+                    test_an_event_is_not_held_ahead_of_one_under_way);
     g_test_add_func("/ledger/a-skipped-event-does-not-strand-rows-that-await-their-topic",
                     test_a_skipped_event_does_not_strand_rows_that_await_their_topic);
     g_test_add_func("/ledger/reading-stops-at-the-limit-of-holds", test_reading_stops_at_the_limit_of_holds);
