@@ -1,16 +1,12 @@
 """The prefilter changes how much work the server does, and never what it sends."""
 
-import itertools
 import os
-import random
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
-from plugin.churn import OUTBOX, Churn
-from plugin.stream import Slot, Stream
+from plugin.differential import read_under_churn
+from plugin.stream import Slot
 
 pytestmark = pytest.mark.core
 
@@ -18,35 +14,13 @@ SEEDS = range(int(os.environ.get("PREFILTER_SEEDS", "3")))
 BACKFILL = "INSERT INTO noise SELECT generate_series(1, 20000)"
 
 
-def read_a_few(slot, dice):
-    with Stream(slot) as stream:
-        return list(itertools.islice(stream.transactions(), dice.randint(1, 60)))
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_same_events_arrive_with_and_without_it(database, seed):
-    churn = Churn(database)
-    dice = random.Random(seed)
-    live = Slot(database, "live", table=OUTBOX, prefilter="on")
-    unfiltered = Slot(database, "unfiltered", table=OUTBOX, prefilter="off")
-    lagging = Slot(database, "lagging", table=OUTBOX, prefilter="on")
+    readings = read_under_churn(database, seed)
 
-    followed = []
-    stop = threading.Event()
-    with ThreadPoolExecutor() as pool:
-        writers = [pool.submit(churn.write, dice.getrandbits(32), stop.is_set) for _ in range(3)]
-        try:
-            while not all(writer.done() for writer in writers):
-                followed += read_a_few(live, dice)
-        finally:
-            stop.set()
-    for writer in writers:
-        writer.result()
-
-    expected = unfiltered.read()
-    assert len(expected) > 20
-    assert lagging.read() == expected
-    assert followed + live.read() == expected
+    assert len(readings.unfiltered) > 20
+    assert readings.lagging == readings.unfiltered
+    assert readings.live == readings.unfiltered
 
 
 @pytest.fixture
