@@ -41,10 +41,7 @@ static void try_plugin(Db *db, Db *replication, const Settings *settings, GError
 {
     g_autofree char *name = g_strdup_printf("outbox_check_%d", PQbackendPID(replication->conn));
     g_autoptr(GError) cause = NULL;
-    bool slot_is_free = false;
-    if (!db_ask(db, "SELECT count(*) < current_setting('max_replication_slots')::int FROM pg_replication_slots",
-                NO_PARAMS, &slot_is_free, error) ||
-        !slot_is_free || !db_run(replication, "SET lock_timeout = '500ms'", NO_PARAMS, error))
+    if (!db_run(replication, "SET lock_timeout = '500ms'", NO_PARAMS, error))
         return;
     g_autoptr(PGresult) created = slot_create(replication, db, settings, name, SLOT_TEMPORARY, &cause);
     if (cause && !db_error_is(cause, "55P03"))
@@ -54,10 +51,17 @@ static void try_plugin(Db *db, Db *replication, const Settings *settings, GError
 static void check_replication(Checker *checker, Db *db)
 {
     g_autoptr(Db) replication = slot_connect(db, checker->settings, &checker->error);
-    if (conclude(checker, "replication connection")) {
-        try_plugin(db, replication, checker->settings, &checker->error);
-        conclude(checker, "plugin");
+    if (!conclude(checker, "replication connection"))
+        return;
+    bool slots_are_full = false;
+    db_ask(db, "SELECT count(*) >= current_setting('max_replication_slots')::int FROM pg_replication_slots", NO_PARAMS,
+           &slots_are_full, NULL);
+    if (slots_are_full) {
+        say("note  the plugin is not tested, as that takes a free replication slot");
+        return;
     }
+    try_plugin(db, replication, checker->settings, &checker->error);
+    conclude(checker, "plugin");
 }
 
 static void check_slot(Checker *checker, Db *db, const Table *table)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import paths
+from harness.ports import HOST
 from harness.process import Command, Process, Resource, run
 
 BASE = "localhost/debian-13"
@@ -22,6 +23,7 @@ exec unshare --pid --mount --kill-child sh -ec '
     mount --rbind /dev "$root/dev"
     mount -t proc proc "$root/proc"
     export PATH=/usr/sbin:/usr/bin
+    unset HOME
     exec chroot --userspec="$user" "$root" "$@"' enter {} "$@"
 """
 
@@ -79,7 +81,9 @@ class Images(Resource):
 
     def launcher(self, container: str, command: Command, user: str = "0:0", mode: str = "rw") -> Path:
         """A program that runs the command, and any further arguments, in the container."""
-        arguments = [self.root(container), self.shared, mode, user, *command]
+        root = self.root(container)
+        (root / "etc/hosts").write_text(f"{HOST} localhost\n")
+        arguments = [root, self.shared, mode, user, *command]
         program = self.scratch("launcher") / "enter"
         program.write_text(ENTER.format(shlex.join(map(str, arguments))))
         program.chmod(0o755)

@@ -1,6 +1,5 @@
-"""Measures what outbox.require_events costs and how long a takeover takes. Run by `make figures`."""
+"""Times outbox.require_events in large transactions, and takeovers. Run by `make figures`."""
 
-import re
 import signal
 import statistics
 import time
@@ -9,12 +8,6 @@ from harness import Database, Kafka, Pipeline, Postgres, Shipper, interrupt_on_t
 
 ORDERS = "CREATE TABLE {0} (id uuid PRIMARY KEY, customer_id text NOT NULL, total_cents int NOT NULL)"
 EVENT = "INSERT INTO {0} (aggregate_type, aggregate_id, event_type, payload) SELECT 'order', {1}, 'OrderPlaced', {2}"
-ORDER_TRANSACTION = """\\set n random(1, 9000000000000000000)
-BEGIN;
-INSERT INTO {orders} VALUES (md5(:n::text)::uuid, 'customer-1', 4200);
-{event};
-COMMIT;
-"""
 TABLES = {"free": ("free_orders", "free_events"), "bound": ("orders", "outbox_events")}
 
 
@@ -29,21 +22,6 @@ def create_shop(database: Database) -> None:
     for orders, _ in TABLES.values():
         database.execute(ORDERS.format(orders))
     database.execute("SELECT outbox.require_events('orders', 'order', 'id')")
-
-
-def order_cost(postgres: Postgres, database: Database) -> None:
-    """pgbench mixes the two transactions at random in one run, so both meet the same conditions."""
-    scripts = []
-    for name, (orders, outbox) in TABLES.items():
-        event = EVENT.format(outbox, "md5(:n::text)::uuid", "jsonb_build_object('lines', repeat('x', 400))")
-        script = postgres.directory / f"{name}.sql"
-        script.write_text(ORDER_TRANSACTION.format(orders=orders, event=event))
-        scripts.append(f"--file={script}")
-    for commit in ("on", "off"):
-        dsn = database.dsn(options=f"-c synchronous_commit={commit}")
-        report = postgres.tool("pgbench", "--no-vacuum", "--time=15", "--protocol=prepared", *scripts, dsn)
-        free, bound = map(float, re.findall(r"- latency average = ([\d.]+) ms", report))
-        print(f"one order, synchronous_commit={commit}: {free} ms free, {bound} ms bound, {bound / free - 1:+.0%}")
 
 
 def bulk_cost(database: Database) -> None:
@@ -81,7 +59,6 @@ def main() -> None:
     with Postgres({"fsync": "on"}) as postgres:
         with postgres.database() as database:
             create_shop(database)
-            order_cost(postgres, database)
             bulk_cost(database)
         with Kafka() as kafka, postgres.database() as database, Pipeline(database, kafka) as pipeline:
             pipeline.init()

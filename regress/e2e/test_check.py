@@ -51,6 +51,17 @@ def test_a_sound_setup_passes_and_is_left_alone(pipeline, database):
     assert pipeline.numbers(1) == [1]
 
 
+def test_an_open_transaction_does_not_hold_it_up(pipeline, database):
+    with database.connect() as writer, writer.transaction():
+        pipeline.emit(1, connection=writer)
+        assert "ok    plugin" in pipeline.shipper.command("check").output
+
+
+def test_a_topic_template_is_said_to_be_untested(pipeline):
+    pipeline.route_by_type()
+    assert "so it is not tested" in pipeline.shipper.command("check").output
+
+
 def test_before_init(bare_pipeline):
     assert "outbox-shipper init" in failure(bare_pipeline.shipper)
 
@@ -120,8 +131,8 @@ def test_server_settings(own_pipeline):
 
     server.configure({"synchronous_standby_names": "*"})
     assert "synchronous_standby_names" in failure(pipeline.shipper)
-    server.configure({"synchronous_standby_names": "replica_1"})
-    pipeline.shipper.command("check")
+    server.configure({"synchronous_standby_names": "replica_1", "max_replication_slots": 1}, restart=True)
+    assert "the plugin is not tested" in pipeline.shipper.command("check").output
 
 
 def test_settings_that_need_a_restart(own_pipeline):

@@ -79,7 +79,7 @@ groups:
           summary: "The outbox of slot {{ $labels.slot }} has partitions for {{ $value }} more days"
           runbook_url: docs/runbook.md#outboxpartitionslow
 
-      # Upkeep is hourly, so this is at least two failures in a row.
+      # A failed pass is repeated within five minutes, and weeks of partitions are in stock.
       - alert: OutboxUpkeepFailing
         expr: max by (job, namespace, slot) (outbox_upkeep_failing) == 1
         for: 90m
