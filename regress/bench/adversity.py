@@ -97,11 +97,11 @@ def forbidden_topic(rig: Rig) -> Table:
 
 
 def retries(rig: Rig) -> Table:
-    """Each aggregate has a failed row and a held one, for want of a valid topic name."""
+    """Each aggregate has a failed row and a held one, as the name of their topic is too long."""
     events = rig.events(100_000)
     with Outbox(rig, Shape(aggregates=events // 2)) as outbox:
         relay = ShipperRelay(outbox)
-        relay.arguments = ["--topic", "{aggregate_type}!"]
+        relay.arguments = ["--topic", "x" * 248 + "{aggregate_type}"]
         outbox.write_backlog(events, 1000)
         with relay.fresh_topics(), relay.running():
             began = time.time()
