@@ -15,12 +15,19 @@
 #define SLOW_ROUND (3 * SECOND)
 #define TOPIC_IDLE_LIMIT (10 * MINUTE)
 
+// Enough for full batches. Reading further ahead only pushes events out of the processor's cache.
+#define LEAST_APPETITE ((size_t)2 << 20)
+#define APPETITE_PER_ROUND ((size_t)160 << 10)
+#define SATED_FOR (10 * MILLISECOND)
+
 struct Producer {
     Verdicts verdicts;
     Fleet *fleet;
     GHashTable *topics;
     Topic *latest;  // spares most events the hashing of their topic
     GQueue pending; // lanes that have events queued and no round under way
+    guint rounds;   // under way
+    Micros round_finished;
     Micros solo_round_trip;
     Lookup *lookup;
     bool lookup_wanted;
@@ -77,6 +84,12 @@ int producer_fd(const Producer *producer)
 bool producer_is_connected(const Producer *producer)
 {
     return producer->silent_since == 0;
+}
+
+Micros producer_sated_until(const Producer *producer, size_t waiting_bytes)
+{
+    bool enough = waiting_bytes >= MAX(LEAST_APPETITE, producer->rounds * APPETITE_PER_ROUND);
+    return enough && producer->rounds > 0 ? producer->round_finished + SATED_FOR : 0;
 }
 
 static void set_pending(Producer *producer, Lane *lane, bool pending)
@@ -165,6 +178,8 @@ static void finish_round(Producer *producer, Lane *lane, Micros now)
     while ((link = g_queue_pop_tail_link(&lane->flight)))
         g_queue_push_head_link(&lane->queue, link);
     topic->rounds--;
+    producer->rounds--;
+    producer->round_finished = now;
     if (lane->round_error) {
         judge_failure(producer, lane, now);
     } else if (lane->client == producer->fleet->bulk) {
@@ -250,6 +265,7 @@ static void start_round(Producer *producer, Lane *lane, Micros now)
     lane->round_started = topic->last_used = now;
     lane->round_error = RD_KAFKA_RESP_ERR_NO_ERROR;
     topic->rounds++;
+    producer->rounds++;
     if (topic->denial.failure)
         topic->denial.next_probe = now + (topic->denial.held ? 2 * SECOND : SECOND / 2);
     while (lane->round_events < count && !lane->round_error) {

@@ -35,6 +35,10 @@ void producer_receive(Producer *producer, Micros now);
 // Starts whatever can start, and returns when to be called again at the latest.
 Micros producer_advance(Producer *producer, Micros now);
 
+// Until when more events would not speed it up, given how many bytes of them wait. That time soon passes if Kafka is
+// far away or a partition is stuck, since then more do help.
+Micros producer_sated_until(const Producer *producer, size_t waiting_bytes);
+
 bool producer_is_connected(const Producer *producer);
 // Why events are not getting through; NULL if they are. The caller frees it.
 char *producer_trouble(const Producer *producer, Micros now);

@@ -91,10 +91,15 @@ static Progress progress(const Relay *relay)
                       live_source(relay) ? relay->intake.source->walsender_pid : 0};
 }
 
-static bool may_read(const Relay *relay)
+static Micros sated_until(const Relay *relay)
+{
+    return producer_sated_until(relay->producer, ledger_totals(relay->ledger).source_bytes);
+}
+
+static bool may_read(const Relay *relay, Micros now)
 {
     const Source *source = relay->intake.source;
-    return source && !relay->source_fault && ledger_has_room(relay->ledger) &&
+    return source && !relay->source_fault && ledger_has_room(relay->ledger) && now >= sated_until(relay) &&
            (!relay->drain_until || source->in_transaction) && !(relay->intake.screening && relay->pulse.in_flight);
 }
 
@@ -133,7 +138,7 @@ static void read_source(Relay *relay, Micros now)
 {
     Intake *intake = &relay->intake;
     GError *fault = NULL;
-    if (may_read(relay) &&
+    if (may_read(relay, now) &&
         (loop_fired(relay->loop, WATCH_SOURCE) || intake->has_more || now >= intake->source->wake_at)) {
         if (!intake_read(intake, relay->drain_until != 0, now, &fault))
             note_source_fault(relay, fault, now);
@@ -212,15 +217,16 @@ static bool use_database(Relay *relay, GError **error)
            pulse_send(&relay->pulse, progress(relay), false, now, error);
 }
 
-static void wait_for_work(Relay *relay, Micros wake_at)
+static void wait_for_work(Relay *relay, Micros wake_at, Micros now)
 {
     const Source *source = live_source(relay);
-    bool reading = may_read(relay);
+    bool reading = may_read(relay, now);
     Micros deadlines[] = {
         ledger_next_retry(relay->ledger),
         pulse_due(&relay->pulse, progress(relay)),
         relay->pulse.in_flight ? NEVER : quarantine_due(relay->quarantine, may_resend(relay)),
         relay->next_report,
+        sated_until(relay) > now ? sated_until(relay) : NEVER,
         source && (reading || source->walsender_pid) ? source->wake_at : NEVER,
         (reading && relay->intake.has_more) || may_open_source(relay) ? 0 : NEVER,
     };
@@ -269,7 +275,7 @@ static bool relay_until_drained(Relay *relay, GError **error)
             report(relay, now);
         if (has_drained(relay, now))
             return true;
-        wait_for_work(relay, producer_advance(relay->producer, now));
+        wait_for_work(relay, producer_advance(relay->producer, now), now);
     }
 }
 
