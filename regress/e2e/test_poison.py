@@ -102,6 +102,19 @@ def test_a_clock_that_the_broker_rejects_is_an_outage(pipeline, kafka):
     assert pipeline.numbers(1, topic) == [1]
 
 
+@pytest.mark.refusals
+@pytest.mark.parametrize("poison", [0, 3], ids=["unknown producer", "known producer"])
+def test_batches_in_flight_do_not_overtake_a_rejected_one(pipeline, kafka, poison):
+    """librdkafka would resend them, and a broker accepts any sequence number from a producer new to it."""
+    kafka.proxies[0].delay = 0.025
+    with pipeline.database.connect() as connection, connection.transaction():
+        for n in range(12):
+            pipeline.emit(n, padding=TOO_LARGE if n == poison else 0, connection=connection)
+    pipeline.start("-X", "batch.num.messages=1")
+    pipeline.wait_for_dead_letters("failed", *["held"] * (11 - poison))
+    assert pipeline.numbers(poison) == list(range(poison))
+
+
 def test_the_same_id_under_another_aggregate_type_is_not_held(pipeline):
     pipeline.start()
     pipeline.emit(1, padding=TOO_LARGE)
@@ -153,7 +166,7 @@ def test_a_replay_doubles_no_row_and_revives_no_discarded_event(pipeline, kafka)
         pipeline.records(1)
         assert running.stop() == 0
     kafka.configure_topic(pipeline.topic, {"max.message.bytes": 1_000_000})
-    running = pipeline.start()
+    running = pipeline.start("--header", "aggregate_id:new_header")
     pipeline.emit(5, "discarded")
     pipeline.records(2)
     assert running.stop() == 0

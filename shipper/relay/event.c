@@ -111,15 +111,19 @@ void event_destroy(Event *event)
     g_free(event);
 }
 
-// The topic and the key are left out: they follow from options, not from the row.
+// The topic, the key and extra headers are left out: they follow from options, which may change before a replay.
 char *event_identity(const Event *event)
 {
     const EventContent *content = &event->content;
+    const Text texts[] = {content->event_id, content->aggregate_type, content->aggregate_id, content->event_type,
+                          content->payload};
     g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
-    hash_text(checksum, content->aggregate_id);
-    hash_text(checksum, content->payload);
-    for (size_t i = 0; i < content->header_count; i++)
-        hash_text(checksum, content->headers[i].value);
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        hash_text(checksum, texts[i]);
+    for (size_t i = 0; i < content->header_count; i++) {
+        if (g_str_equal(content->headers[i].name, "created_at"))
+            hash_text(checksum, content->headers[i].value);
+    }
     return g_strdup(g_checksum_get_string(checksum));
 }
 
