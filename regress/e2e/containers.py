@@ -14,8 +14,9 @@ from harness.process import Command, Process, Resource, run
 BASE = "localhost/debian-13"
 
 # What a container runtime does, less the network namespace: a root of its own, in which the command is PID 1.
+# A change of user clears the signal that ends it with `unshare`, unless setpriv keeps it.
 ENTER = """#!/bin/sh
-exec unshare --pid --mount --kill-child sh -ec '
+exec unshare --pid --ipc --mount --kill-child sh -ec '
     root=$1 shared=$2 mode=$3 user=$4
     shift 4
     mount --bind -o "$mode" "$root" "$root"
@@ -24,7 +25,8 @@ exec unshare --pid --mount --kill-child sh -ec '
     mount -t proc proc "$root/proc"
     export PATH=/usr/sbin:/usr/bin
     unset HOME
-    exec chroot --userspec="$user" "$root" "$@"' enter {} "$@"
+    exec chroot "$root" setpriv --reuid="${{user%:*}}" --regid="${{user#*:}}" --clear-groups --pdeathsig=keep "$@"
+' enter {} "$@"
 """
 
 
@@ -82,7 +84,7 @@ class Images(Resource):
     def launcher(self, container: str, command: Command, user: str = "0:0", mode: str = "rw") -> Path:
         """A program that runs the command, and any further arguments, in the container."""
         root = self.root(container)
-        (root / "etc/hosts").write_text(f"{HOST} localhost\n")
+        (root / "etc/hosts").write_text(f"{HOST} localhost {os.uname().nodename}\n")
         arguments = [root, self.shared, mode, user, *command]
         program = self.scratch("launcher") / "enter"
         program.write_text(ENTER.format(shlex.join(map(str, arguments))))

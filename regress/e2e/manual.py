@@ -6,10 +6,14 @@ from harness import Database
 from harness.paths import ROOT
 
 
-def code_block(page: str, heading: str, language: str) -> str:
-    """The first block in that language under the heading."""
+def code_blocks(page: str, heading: str, language: str) -> list[str]:
+    """The blocks in that language from the heading on."""
     _, section = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")
-    return str(re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)[0])
+    return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+
+
+def code_block(page: str, heading: str, language: str) -> str:
+    return code_blocks(page, heading, language)[0]
 
 
 def create_shipper_role(database: Database, heading: str) -> str:

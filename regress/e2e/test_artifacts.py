@@ -1,6 +1,7 @@
 """The images and the Debian packages, built and run on a clean Debian 13."""
 
 import json
+import re
 import urllib.parse
 import urllib.request
 
@@ -8,12 +9,12 @@ import psycopg
 import pytest
 
 from containers import BASE, Images, pid_1_of, stop_pid_1
-from harness import Consumer, Database, Kafka, Pipeline, Postgres, Process, free_port
+from harness import Consumer, Database, Pipeline, Postgres, Process, free_port
 from harness.events import STRICT_TOPIC_LIMIT, TOO_LARGE, Writer
 from harness.paths import ROOT
 from harness.ports import HOST
 from harness.process import run
-from manual import code_block, create_shipper_role
+from manual import code_block, code_blocks, create_shipper_role
 from secured import PASSWORD, USER, Authority, demand_tls_and_scram, sasl_login, secure_kafka
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1800)]
@@ -129,25 +130,66 @@ def manual_steps(heading, *left_out):
     return "\n".join(kept).replace("apt-get", "apt-get -y --no-install-recommends")
 
 
-def test_the_packages_reach_a_first_event_and_leave_nothing_behind(images):
-    build = "/src/regress/harness/install.sh build; apt-get install -y --no-install-recommends dpkg-dev"
-    images.shell(images.create(BASE), f"{build}; make -j2 -C /src deb BUILD=/mnt/build")
+def build_packages(images):
+    """After the README's own build and install, so that its list of dependencies is shown to be complete."""
+    install = code_block("../README.md", "Your first event", "sh").replace("apt-get", "apt-get --no-install-recommends")
+    script = f"""
+        apt-get update; apt-get install -y --no-install-recommends sudo postgresql
+        mkdir /clone; cd /src; cp -r Makefile outbox_decoder proto shipper sql /clone; cd /clone
+        {install}
+        outbox-shipper --version; test -f /usr/lib/postgresql/17/lib/outbox_decoder.so
+        apt-get install -y --no-install-recommends dpkg-dev; make deb; mkdir /mnt/build; cp -r build/deb /mnt/build
+    """
+    images.shell(images.create(BASE), script)
+
+
+def follow_the_readme(images, as_root, kafka):
+    """On the stock cluster, through its socket alone: its port on this machine may be someone else's."""
+    _, commands, insert = code_blocks("../README.md", "Your first event", "sh")[:3]
+    create, init, ship = commands.replace("localhost:9092", kafka.bootstrap).splitlines()
+    topic = kafka.create_topic("orders.lifecycle.v1")
+    run([as_root, "pg_conftool 17 main set listen_addresses ''; pg_conftool 17 main set port 5432"])
+
+    refusal = run([as_root, f"pg_ctlcluster 17 main start; {create}; ! {init} 2>&1; pg_ctlcluster 17 main stop"])
+    fixes = re.findall(r"run: (ALTER SYSTEM [^;]+;)", refusal)
+    assert {"wal_level", "max_slot_wal_keep_size"} <= {fix.split()[3] for fix in fixes}
+    (images.shared / "fixes.sql").write_text("\n".join(fixes))
+
+    script = f"""
+        pg_ctlcluster 17 main start; sudo -u postgres psql -v ON_ERROR_STOP=1 -f /mnt/fixes.sql
+        pg_ctlcluster 17 main restart; {init}
+        {ship} --listen {HOST}:{free_port()} &
+        {insert}
+        {ship.replace(" run ", " check ")}; echo checked; wait
+    """
+    with Process([as_root, script], images.scratch("readme") / "log") as terminal:
+        terminal.wait_for_log("checked")
+        with Consumer(kafka.client_config, topic) as consumer:
+            assert [(record.key, record.value) for record in consumer.wait_for(1)] == [(b"42", b'{"total": 1299}')]
+
+
+def test_the_packages_reach_a_first_event_and_leave_nothing_behind(images, kafka):
+    build_packages(images)
     clean = images.create(BASE)
     root = images.root(clean)
-    images.shell(clean, "apt-get update; cd /mnt\n" + manual_steps("Debian packages", "/etc/default", "systemctl"))
+    install = manual_steps("Debian packages", "/etc/default", "systemctl")
+    images.shell(clean, f"apt-get update; apt-get install -y sudo; cd /mnt\n{install}")
     assert run(["systemd-analyze", "verify", f"--root={root}", "--recursive-errors=no", "outbox-shipper.service"]) == ""
-
-    port, logs = free_port(), images.scratch("logs")
-    images.shell(clean, f"pg_conftool 17 main set port {port}")
-    (root / "etc/postgresql/17/main/pg_hba.conf").write_text(f"local all all peer\nhost all all {HOST}/32 trust\n")
     as_root = images.launcher(clean, ["sh", "-ec"])
+    follow_the_readme(images, as_root, kafka)
+
+    # The same again on a new cluster, as docs/deployment.md has it: with a role and a service.
+    port, logs = free_port(), images.scratch("logs")
+    run([as_root, f"pg_dropcluster 17 main; pg_createcluster --port {port} 17 main"])
+    (root / "etc/postgresql/17/main/pg_hba.conf").write_text(f"local all all peer\nhost all all {HOST}/32 trust\n")
     preparation = [code_block("deployment.md", "Preparing PostgreSQL", language) for language in ("sql", "psql")]
     (images.shared / "prepare.sql").write_text("".join(preparation) + "CREATE DATABASE shop;")
     psql = "runuser -u postgres -- psql -v ON_ERROR_STOP=1 -f /mnt/prepare.sql"
     run([as_root, f"pg_ctlcluster 17 main start; {psql}; pg_ctlcluster 17 main stop"])
 
     shop = Database(port, "shop")
-    with Process([as_root, "pg_ctlcluster --foreground 17 main start"], logs / "postgres") as server, Kafka() as kafka:
+    # The shell stays as PID 1, which has to be root's to end with the test.
+    with Process([as_root, "pg_ctlcluster --foreground 17 main start; exit"], logs / "postgres") as server:
         server.wait_until(lambda: shop.value("SELECT true"), "PostgreSQL", ignore=psycopg.OperationalError)
         role, topic = create_shipper_role(shop, "The shipper owns the outbox"), kafka.create_topic()
         options = {
@@ -160,9 +202,9 @@ def test_the_packages_reach_a_first_event_and_leave_nothing_behind(images):
             file.writelines(f'OUTBOX_{name}="{value}"\n' for name, value in options.items())
         run([as_root, manual_steps("Debian packages", "apt-get", "sudoedit", "systemctl")])
 
-        as_service = "setpriv --reuid=outbox-shipper --regid=outbox-shipper --init-groups /usr/bin/outbox-shipper run"
+        as_service = "setpriv --reuid=outbox-shipper --regid=outbox-shipper --init-groups --pdeathsig=keep"
         with Process(
-            [as_root, f"set -a; . /etc/default/outbox-shipper; exec {as_service}"], logs / "shipper"
+            [as_root, f"set -a; . /etc/default/outbox-shipper; exec {as_service} outbox-shipper run"], logs / "shipper"
         ) as service:
             service.wait_for_log("streaming")
             Writer(shop).emit(1)
