@@ -16,7 +16,7 @@ ifdef SANITIZE
 override CFLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
 
-SOURCES := $(wildcard *.c config/*.c kafka/*.c observe/*.c relay/*.c source/*.c store/*.c)
+SOURCES := $(wildcard *.c config/*.c event/*.c kafka/*.c observe/*.c relay/*.c source/*.c store/*.c)
 MIGRATIONS := $(sort $(wildcard ../sql/[0-9]*.sql))
 GENERATED := $(OBJECT_DIR)/outbox.pb-c.c $(OBJECT_DIR)/migrations.inc
 OBJECTS := $(SOURCES:%.c=$(OBJECT_DIR)/%.o) $(OBJECT_DIR)/outbox.pb-c.o

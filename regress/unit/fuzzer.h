@@ -1,7 +1,7 @@
 // What libFuzzer calls, and the loop that the fuzzers of both decoders share.
 #pragma once
 
-#include "relay/event_json.h"
+#include "event/event_json.h"
 #include "samples.h"
 #include "source/wire.h"
 

@@ -3,7 +3,7 @@
 
 #include "clock.h"
 #include "error.h"
-#include "relay/topic_template.h"
+#include "event/topic_template.h"
 
 #define DEFAULT_TABLE "public.outbox_events"
 #define NO_TOPIC "this command needs a topic; give --topic or set OUTBOX_TOPIC"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kafka/properties.h"
-#include "relay/event.h"
+#include "event/event.h"
 
 typedef enum {
     // Sends at once and survives a rejection. Order is safe only with one event in flight per partition.

@@ -1,7 +1,7 @@
 // Which source position is settled: the latest one with no unsettled event before it.
 #pragma once
 
-#include "relay/event.h"
+#include "event/event.h"
 
 typedef struct Checkpoint Checkpoint;
 

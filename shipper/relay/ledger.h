@@ -5,7 +5,7 @@
 // The producer must keep that order, and may fail only the first of them.
 #pragma once
 
-#include "relay/event.h"
+#include "event/event.h"
 
 enum {
     ATTEMPT_LIMIT = 6,

@@ -1,5 +1,6 @@
 #include "relay/quarantine.h"
 
+#include "event/escape.h"
 #include "observe/log.h"
 #include "store/letters.h"
 

@@ -1,5 +1,7 @@
 #include "source/rows.h"
 
+#include "event/escape.h"
+
 typedef struct {
     int index;    // in the table's layout
     bool guarded; // its text starts with a tag, as from outbox.printed

@@ -1,7 +1,7 @@
 // PostgreSQL's replication messages, read with bounds checks.
 #pragma once
 
-#include "relay/event.h"
+#include "event/event.h"
 
 // PostgreSQL counts microseconds from the year 2000.
 #define POSTGRES_EPOCH (946684800 * SECOND)

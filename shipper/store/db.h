@@ -4,7 +4,7 @@
 #include <libpq-fe.h>
 
 #include "config/settings.h"
-#include "relay/event.h"
+#include "event/event.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
 

@@ -1,7 +1,7 @@
 // The state of a slot as the database shows it, for the status command and for the metrics.
 #pragma once
 
-#include "relay/event_json.h"
+#include "event/event_json.h"
 #include "store/db.h"
 
 // The object that `status --json` prints; docs/operations.md lists its members. The caller releases it.

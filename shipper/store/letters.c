@@ -1,6 +1,7 @@
 #include "store/letters.h"
 
-#include "relay/event_json.h"
+#include "event/escape.h"
+#include "event/event_json.h"
 
 #define WRITE_BYTES ((size_t)2 << 20)
 

@@ -1,7 +1,7 @@
 // The outbox table as the catalog describes it now, with its columns bound to their roles.
 #pragma once
 
-#include "relay/mapping.h"
+#include "event/mapping.h"
 #include "store/db.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "relay/event.h"
+#include "event/event.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 

@@ -1,4 +1,6 @@
-#include "relay/mapping.h"
+#include "event/mapping.h"
+
+#include "event/escape.h"
 
 typedef struct {
     int column;
@@ -138,23 +140,6 @@ Text mapping_key(const Mapping *mapping, Text aggregate_id, GString *scratch)
         return aggregate_id;
     append_json_key(g_string_truncate(scratch, 0), aggregate_id);
     return text_in(scratch);
-}
-
-void append_unhexed(GString *bytes, Text hex)
-{
-    for (size_t i = 0; i + 1 < hex.length; i += 2) {
-        guint high = (guint)g_ascii_xdigit_value(hex.data[i]);
-        g_string_append_c(bytes, (char)(high << 4 | (guint)g_ascii_xdigit_value(hex.data[i + 1])));
-    }
-}
-
-void append_hex(GString *hex, Text bytes)
-{
-    static const char digits[] = "0123456789abcdef";
-    for (size_t i = 0; i < bytes.length; i++) {
-        g_string_append_c(hex, digits[(guchar)bytes.data[i] >> 4]);
-        g_string_append_c(hex, digits[bytes.data[i] & 0xF]);
-    }
 }
 
 // From "2027-01-02 03:04:05.678+00". What RFC 3339 cannot express, such as infinity, stays as it was printed.

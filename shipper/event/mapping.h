@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "relay/event.h"
+#include "event/event.h"
 
 // The built-in types that the mapping tells apart. Their OIDs are the same in every PostgreSQL.
 enum {
@@ -70,7 +70,3 @@ Text mapping_key(const Mapping *mapping, Text aggregate_id, GString *scratch);
 
 // `values` has one entry per column of the layout; only those that a field uses are read. The caller owns the event.
 Event *mapping_event(Mapping *mapping, const Value *values, Micros committed_at, Text origin);
-
-// Appends the bytes that pairs of hex digits stand for, and the reverse.
-void append_unhexed(GString *bytes, Text hex);
-void append_hex(GString *hex, Text bytes);

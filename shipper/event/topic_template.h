@@ -2,7 +2,7 @@
 #pragma once
 
 #include "error.h"
-#include "relay/event.h"
+#include "event/event.h"
 
 typedef struct {
     char *text;

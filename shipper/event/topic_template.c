@@ -1,4 +1,4 @@
-#include "relay/topic_template.h"
+#include "event/topic_template.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "relay/event_json.h"
+#include "event/event_json.h"
 
 static json_t *json_text(Text text)
 {

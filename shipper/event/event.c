@@ -1,4 +1,4 @@
-#include "relay/event.h"
+#include "event/event.h"
 
 // Longer keys are hashed, which bounds both the holds in memory and the index of outbox_dlq.
 enum {
@@ -125,28 +125,4 @@ char *event_identity(const Event *event)
             hash_text(checksum, content->headers[i].value);
     }
     return g_strdup(g_checksum_get_string(checksum));
-}
-
-void append_json_key(GString *key, Text aggregate_id)
-{
-    static const char escaped[] = "\"\\\b\f\n\r\t";
-    static const char letters[] = "\"\\bfnrt";
-    g_string_append_c(key, '"');
-    for (size_t i = 0; i < aggregate_id.length; i++) {
-        char byte = aggregate_id.data[i];
-        const char *special = memchr(escaped, byte, sizeof escaped - 1);
-        if (special) {
-            g_string_append_printf(key, "\\%c", letters[special - escaped]);
-        } else if ((guchar)byte < 0x20) {
-            g_string_append_printf(key, "\\u%04X", (guint)byte);
-        } else if ((guchar)byte >= 0xF0 && i + 3 < aggregate_id.length) {
-            // The converter writes characters beyond the basic plane as escaped surrogate pairs.
-            gunichar offset = g_utf8_get_char(aggregate_id.data + i) - 0x10000;
-            g_string_append_printf(key, "\\u%04X\\u%04X", 0xD800 + (offset >> 10), 0xDC00 + (offset & 0x3FF));
-            i += 3;
-        } else {
-            g_string_append_c(key, byte);
-        }
-    }
-    g_string_append_c(key, '"');
 }

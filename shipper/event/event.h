@@ -90,7 +90,4 @@ void event_destroy(Event *event);
 // The hex SHA-256 of the event as committed, the same from every source. The caller frees it.
 char *event_identity(const Event *event);
 
-// Appends the key that Kafka Connect's JSON converter makes of a string.
-void append_json_key(GString *key, Text aggregate_id);
-
 bool topic_name_is_valid(const char *name);
