@@ -68,7 +68,8 @@ static void check_slot(Checker *checker, Db *db, const Table *table)
 {
     const Settings *settings = checker->settings;
     g_autoptr(Registration) registration = registration_read(db, settings, table, &checker->error);
-    if (registration && registration_is_usable(registration, settings, &checker->error) && registration->loss)
+    if (registration && registration_is_usable(registration, settings, &checker->error) &&
+        registration_knows_columns(db, settings, table, &checker->error) && registration->loss)
         g_set_error(&checker->error, SHIPPER_ERROR, ERROR_FAILED,
                     "the slot is lost: %s; outbox-shipper run recovers from the table", registration->loss);
     conclude(checker, "slot");

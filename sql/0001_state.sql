@@ -17,6 +17,8 @@ CREATE TABLE outbox.slots (
     table_name    text        NOT NULL,
     -- The fingerprint from outbox.coverage that the stream has run under; NULL once it was seen broken.
     coverage      text,
+    -- The table's columns when the last leader began, by which the next one notices a rename.
+    columns       text[]      NOT NULL DEFAULT '{}',
     -- Raised by each new leader, and checked by each of its writes.
     epoch         bigint      NOT NULL DEFAULT 0,
     -- Every transaction that committed up to here is settled. Stored before it is confirmed to the slot.

@@ -193,3 +193,13 @@ def test_an_omitted_payload_never_goes_out_as_a_tombstone(pipeline, running):
     pipeline.database.execute(REPAIR)
     dlq(pipeline, "retry", str(row["id"]))
     assert pipeline.numbers(1) == [1]
+
+
+def test_an_uncommitted_correction_is_named_and_stops_no_other_aggregate(pipeline, running, ids):
+    with pipeline.database.connect() as connection, connection.transaction():
+        connection.execute("""UPDATE outbox_dlq SET payload = '{"n": 20}' WHERE id = %s""", [ids[1]])
+        pipeline.database.execute("SELECT outbox.dlq_discard(%s::bigint)", [ids[0]])
+        running.wait_for_log("end the open transaction")
+        pipeline.emit(4, "other")
+        assert pipeline.numbers(1) == [4]
+    assert [record.n for record in pipeline.records(3) if record.key == b"a"] == [20, 3]

@@ -1,6 +1,7 @@
 """A lost slot is replaced, and what it held is resent from the table."""
 
 import json
+import signal
 
 import pytest
 
@@ -208,3 +209,26 @@ def test_the_roles_own_timeouts_do_not_end_a_slow_recovery(pipeline, database, k
     kafka.heal()
     running.wait_for_log(FINISHED)
     assert running.log.count(LOST) == 1
+
+
+def test_a_stop_in_mid_recovery_finishes_it_and_repeats_nothing(pipeline, kafka):
+    running = start_stuck_in_recovery(pipeline, kafka, 40_000)
+    running.signal(signal.SIGTERM)
+    running.wait_for_log("stopping")
+    kafka.heal()
+    assert running.wait() == 0
+    assert FINISHED in running.log
+    assert LOST not in pipeline.start().log
+    assert len(pipeline.records(40_000)) == 40_000
+
+
+@pytest.mark.soak
+def test_a_recovery_lets_go_of_its_snapshot_during_an_outage(pipeline, kafka):
+    running = start_stuck_in_recovery(pipeline, kafka, 100_000)
+    scans = "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^SELECT.*ORDER BY.*ctid$'"
+    assert pipeline.database.value(scans) == 1
+    running.wait_for_log("stood still for a minute", timeout=90)
+    wait_for(lambda: pipeline.database.value(scans) == 0, "the scan to end")
+    kafka.heal()
+    running.wait_for_log("streaming")
+    assert_complete(pipeline)

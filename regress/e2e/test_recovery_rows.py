@@ -1,6 +1,7 @@
 """What a recovery does with each row of the table: order, dead letters and odd values."""
 
 import json
+import re
 
 import pytest
 
@@ -122,6 +123,26 @@ def test_rows_go_in_insertion_order_whatever_their_place_and_transaction_id(bare
     drop_slot(pipeline)
     pipeline.start()
     assert pipeline.numbers(13) == list(range(13))
+
+
+def test_a_serial_id_gives_the_order_when_the_time_is_the_transactions_start(bare_pipeline):
+    pipeline = bare_pipeline
+    adopt(pipeline, "id bigint GENERATED ALWAYS AS IDENTITY, created_at timestamptz DEFAULT now()")
+    with pipeline.database.connect() as connection, connection.transaction():
+        connection.execute("SELECT now()")
+        insert(pipeline, 0)
+        insert(pipeline, 1, connection)
+    drop_slot(pipeline)
+    pipeline.start()
+    assert pipeline.numbers(2) == [0, 1]
+
+
+def test_without_a_serial_id_that_default_gets_its_fix(bare_pipeline):
+    pipeline = bare_pipeline
+    adopt(pipeline, "id uuid, created_at timestamptz DEFAULT CURRENT_TIMESTAMP")
+    [fix] = re.findall(r"run: (ALTER TABLE .*)", pipeline.init().log)
+    pipeline.database.execute(fix)
+    assert "ALTER TABLE" not in pipeline.init().log
 
 
 def test_a_row_without_its_time_is_recovered(bare_pipeline):

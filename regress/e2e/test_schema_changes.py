@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from harness import Writer, stays
+from harness.events import TOO_LARGE
 
 WAL_SOURCES = pytest.mark.sources("decoder", "pgoutput")
 LIKE_OUTBOX = "(LIKE outbox_events INCLUDING DEFAULTS)"
@@ -104,3 +105,30 @@ def test_one_mapping_ships_a_backlog_from_both_sides_of_a_rename(pipeline):
     pipeline.writer.insert(aggregate_type="order", subject="a", event_type="New", payload='{"n": 2}')
     pipeline.start("--column", "aggregate_id=subject")
     assert [(record.key, record.n) for record in pipeline.records(2)] == [(b"a", 1), (b"a", 2)]
+
+
+@pytest.mark.sources
+def test_a_renamed_aggregate_type_does_not_let_events_overtake_a_dead_letter(strict_pipeline):
+    pipeline = strict_pipeline
+    running = pipeline.start()
+    pipeline.emit(1, padding=TOO_LARGE)
+    pipeline.wait_for_dead_letters("failed")
+    pipeline.database.execute(f"ALTER TABLE {pipeline.table} RENAME aggregate_type TO kind")
+    pipeline.writer.insert(kind="order", aggregate_id="a", event_type="New", payload='{"n": 2}')
+    running.wait_for_log("--column aggregate_type=NAME")
+    running.kill()
+    pipeline.start(until="--column aggregate_type=NAME").kill()
+    assert "--column aggregate_type=NAME" in pipeline.shipper.command("check", status=None).text
+
+    pipeline.start("--column", "aggregate_type=kind")
+    pipeline.wait_for_dead_letters("failed", "held")
+    assert pipeline.records() == []
+
+
+def test_a_column_dropped_beside_a_new_one_can_be_done_without(pipeline):
+    assert pipeline.start().stop() == 0
+    pipeline.database.execute("ALTER TABLE outbox_events DROP event_type, ADD note text")
+    pipeline.writer.insert(aggregate_type="order", aggregate_id="a", payload='{"n": 1}')
+    pipeline.start(until="--column event_type= if it was dropped").kill()
+    pipeline.start("--column", "event_type=")
+    assert pipeline.numbers(1) == [1]

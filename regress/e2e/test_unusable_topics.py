@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import stays
+from harness import stays, wait_for
 from harness.consumer import first_copies, numbers_by_key
 
 pytestmark = pytest.mark.refusals
@@ -58,6 +58,20 @@ def test_a_forbidden_topic(pipeline, kafka, operation):
     kafka.forbid(topic, operation)
     pipeline.start()
     held_then_released(pipeline, topic, lambda: kafka.permit(topic))
+
+
+def test_probing_a_forbidden_topic_leaves_the_other_rows_alone(pipeline, kafka):
+    def versions():
+        return pipeline.database.column("SELECT xmin::text FROM outbox_dlq ORDER BY id")
+
+    topic = kafka.create_topic()
+    kafka.forbid(topic, "WRITE")
+    pipeline.start()
+    pipeline.emit_many(range(50), aggregate_type=topic)
+    pipeline.wait_for_dead_letters(*["held"] * 50)
+    before = versions()
+    wait_for(lambda: versions() != before, "a probe")
+    assert versions()[1:] == before[1:]
 
 
 def test_a_topic_deleted_while_in_use(pipeline, kafka):

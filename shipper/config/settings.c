@@ -136,13 +136,16 @@ static bool apply_source(Settings *settings, const char *value, GError **error)
 static bool apply_column(Settings *settings, const char *value, GError **error)
 {
     g_auto(GStrv) parts = g_strsplit(value, "=", 2);
-    Field *field = parts[0] && parts[1] && *parts[1] ? find_field(settings, parts[0], 0, ROLE_COUNT) : NULL;
+    Field *field = parts[0] && parts[1] ? find_field(settings, parts[0], 0, ROLE_COUNT) : NULL;
     if (!field)
         return FAIL(error, ERROR_SETTINGS,
                     "\"%s\" is not ROLE=NAME; the roles are event_id, aggregate_id, payload, aggregate_type, "
                     "event_type, traceparent, created_at and published_at",
                     value);
-    choose_column(field, parts[1]);
+    if (*parts[1])
+        choose_column(field, parts[1]);
+    else
+        field->may_vanish = true;
     return true;
 }
 

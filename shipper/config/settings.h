@@ -31,6 +31,7 @@ typedef struct {
     char *name;
     GPtrArray *columns;
     guint chosen_count; // how many leading columns the user named
+    bool may_vanish;    // the user has said that its column was dropped
 } Field;
 
 typedef struct {

@@ -63,6 +63,46 @@ static bool report_missing(const Field *wanted, guint field, Layout layout, GErr
                 (const char *)wanted->columns->pdata[0], wanted->name, remedy, present->str);
 }
 
+static const char *first_present(const Field *wanted, Layout layout)
+{
+    for (guint i = 0; i < wanted->columns->len; i++) {
+        if (find_column(layout, wanted->columns->pdata[i]) >= 0)
+            return wanted->columns->pdata[i];
+    }
+    return NULL;
+}
+
+static bool has_stranger(const Settings *settings, Layout layout, Layout known)
+{
+    for (size_t i = 0; i < layout.count; i++) {
+        bool accounted_for = find_column(known, layout.columns[i].name) >= 0;
+        for (guint field = 0; field < settings->fields->len && !accounted_for; field++)
+            accounted_for =
+                g_strcmp0(first_present(settings->fields->pdata[field], layout), layout.columns[i].name) == 0;
+        if (!accounted_for)
+            return true;
+    }
+    return false;
+}
+
+// These roles name an event's aggregate, its identity and its place in a scan, so none may vanish or move unnoticed.
+bool mapping_refuse_renames(const Settings *settings, Layout layout, Layout known, GError **error)
+{
+    static const Role guarded[] = {ROLE_EVENT_ID, ROLE_AGGREGATE_TYPE, ROLE_EVENT_TYPE, ROLE_CREATED_AT};
+    for (size_t i = 0; i < G_N_ELEMENTS(guarded); i++) {
+        const Field *wanted = settings->fields->pdata[guarded[i]];
+        const char *before = first_present(wanted, known);
+        const char *now = first_present(wanted, layout);
+        bool vanished = before && find_column(layout, before) < 0 && (!now || find_column(known, now) >= 0);
+        if (vanished && wanted->chosen_count == 0 && !wanted->may_vanish && has_stranger(settings, layout, known))
+            return FAIL(error, ERROR_SCHEMA_CHANGED,
+                        "column \"%s\" of the outbox seems to have been renamed; name it with --column %s=NAME, or "
+                        "pass --column %s= if it was dropped",
+                        before, wanted->name, wanted->name);
+    }
+    return true;
+}
+
 static bool is_payload_type(uint32_t type)
 {
     return type == TYPE_JSONB || type == TYPE_JSON || type == TYPE_TEXT || type == TYPE_VARCHAR || type == TYPE_BYTEA;
@@ -114,7 +154,7 @@ Mapping *mapping_new(const Settings *settings, Layout layout, const Layout *curr
         if (!unused && !bind_field(mapping, field, layout, current, error))
             return NULL;
     }
-    return g_steal_pointer(&mapping);
+    return !current || mapping_refuse_renames(settings, layout, *current, error) ? g_steal_pointer(&mapping) : NULL;
 }
 
 void mapping_free(Mapping *mapping)

@@ -62,6 +62,9 @@ Mapping *mapping_new(const Settings *settings, Layout layout, const Layout *curr
 void mapping_free(Mapping *mapping);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mapping, mapping_free)
 
+// Fails with ERROR_SCHEMA_CHANGED if a role's column in `known` has gone from `layout` while an unknown one has come.
+bool mapping_refuse_renames(const Settings *settings, Layout layout, Layout known, GError **error);
+
 // The index in the layout of the column for a Role or a later field of the settings; -1 if it has none.
 int mapping_column(const Mapping *mapping, guint field);
 

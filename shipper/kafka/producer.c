@@ -189,6 +189,8 @@ static void finish_round(Producer *producer, Lane *lane, Micros now)
         Micros round_trip = MIN(now - lane->round_started, 10 * BULK_LINGER);
         producer->solo_round_trip += (round_trip - producer->solo_round_trip) / 16;
     }
+    if (!lane->round_error && producer->rounds == 0)
+        g_clear_pointer(&producer->fleet->last_error, g_free);
     if (!lane->round_error && topic->denial.failure && !topic->denial.from_metadata)
         topic_lift_denial(topic);
     set_pending(producer, lane, lane->queue.head != NULL);
@@ -370,11 +372,20 @@ static void follow_topic(void *name, G_GNUC_UNUSED void *topic, void *fleet)
     fleet_follow(fleet, name, true);
 }
 
+// A fixed topic is followed before its first event, as a client that knows no topic looks up the whole cluster's.
+static void follow_topics(Producer *producer)
+{
+    const TopicTemplate *template = producer->fleet->settings->topic;
+    if (!template->uses_aggregate_type && !template->uses_event_type)
+        fleet_follow(producer->fleet, template->text, true);
+    g_hash_table_foreach(producer->topics, follow_topic, producer->fleet);
+}
+
 Micros producer_advance(Producer *producer, Micros now)
 {
     Fleet *fleet = producer->fleet;
     if (fleet_needs_repair(fleet) && fleet_repair(fleet, now))
-        g_hash_table_foreach(producer->topics, follow_topic, fleet);
+        follow_topics(producer);
     // A verdict can add lanes, always at the end; each lane gets one turn.
     for (guint turns = producer->pending.length; turns > 0 && producer->pending.head; turns--) {
         Lane *lane = producer->pending.head->data;

@@ -17,7 +17,7 @@ bool intake_can_open(const Intake *intake, bool kafka_connected)
         return false;
     if (intake->scanned)
         return ledger_totals(intake->ledger).source_events == 0;
-    return !intake->lease->recovering || kafka_connected;
+    return !intake->lease->recovering || (kafka_connected && ledger_has_room(intake->ledger));
 }
 
 static Source *open_stream(Lease *lease, GError **error)
@@ -38,15 +38,22 @@ static Source *open_stream(Lease *lease, GError **error)
     return g_steal_pointer(&source);
 }
 
+bool intake_finish_scan(Intake *intake, GError **error)
+{
+    if (!intake->scanned || ledger_totals(intake->ledger).source_events > 0)
+        return true;
+    if (!lease_finish_recovery(intake->lease, intake->handover.position, intake->handover.watermark.text, error))
+        return false;
+    intake->scanned = false;
+    log_line(LOG_INFO, "recovery finished: every event from the table is settled");
+    return true;
+}
+
 bool intake_open(Intake *intake, GError **error)
 {
     Lease *lease = intake->lease;
-    if (intake->scanned) {
-        if (!lease_finish_recovery(lease, intake->handover.position, intake->handover.watermark.text, error))
-            return false;
-        intake->scanned = false;
-        log_line(LOG_INFO, "recovery finished: every event from the table is settled");
-    }
+    if (!intake_finish_scan(intake, error))
+        return false;
     intake->has_more = true;
     if (lease->settings->source == SOURCE_POLL) {
         intake->screening = true;

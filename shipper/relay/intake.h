@@ -19,8 +19,9 @@ typedef struct {
 
 // Whether intake_open has something to do. A scan starts only when its events have somewhere to go.
 bool intake_can_open(const Intake *intake, bool kafka_connected);
-// May block, and needs the lease's connection to be free.
+// Both may block, and need the lease's connection to be free. The second ends a recovery whose events are all settled.
 bool intake_open(Intake *intake, GError **error);
+bool intake_finish_scan(Intake *intake, GError **error);
 
 // Reads a burst. With `finishing` it stops at the end of the current transaction. While `screening` is set it needs the
 // lease's connection to be free.

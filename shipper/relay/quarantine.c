@@ -169,7 +169,7 @@ typedef struct {
     GPtrArray *blockers; // of the rows that stop the rest
 } Review;
 
-// Takes each aggregate's rows up to the first that cannot go.
+// Takes each aggregate's rows up to the first that cannot go. One is enough to probe a held topic.
 static void choose_rows(Quarantine *quarantine, const GArray *stubs, guint per_aggregate, Review *review, Micros now)
 {
     size_t bytes = ledger_totals(quarantine->ledger).row_bytes;
@@ -180,13 +180,14 @@ static void choose_rows(Quarantine *quarantine, const GArray *stubs, guint per_a
         taken = i > 0 && stub[-1].aggregate == stub->aggregate ? taken : 0;
         if (*obstacle != OBSTACLE_NONE)
             continue;
-        if (stub->failed || producer_topic_access(quarantine->producer, stub->topic, now) == TOPIC_BLOCKED) {
+        TopicAccess access = producer_topic_access(quarantine->producer, stub->topic, now);
+        if (stub->failed || access == TOPIC_BLOCKED) {
             *obstacle = stub->failed ? OBSTACLE_FAILED : OBSTACLE_TOPIC;
             g_ptr_array_add(review->blockers, g_strdup(integer_digits(stub->id).text));
             if (!stub->failed)
                 g_hash_table_replace(quarantine->awaited_topics, g_strdup(stub->topic),
                                      g_strdup(review->keys->pdata[stub->aggregate]));
-        } else if (bytes >= RESEND_BYTES || ++taken == per_aggregate) {
+        } else if (bytes >= RESEND_BYTES || ++taken == per_aggregate || (access == TOPIC_PROBING && taken > 1)) {
             *obstacle = OBSTACLE_BUDGET;
         } else {
             bytes += stub->size + ROW_OVERHEAD;
@@ -258,9 +259,11 @@ bool quarantine_work(Quarantine *quarantine, bool resend, Micros now, GError **e
         g_propagate_error(error, g_steal_pointer(&cause));
         return false;
     }
-    quarantine->trouble = g_strdup_printf("cannot read or write outbox_dlq, so the slot holds where it is: %s; "
-                                          "outbox-shipper check names any missing grant",
-                                          cause->message);
+    const char *remedy = db_error_is(cause, SQLSTATE_LOCK_TIMEOUT) ? "end the open transaction that has changed it"
+                                                                   : "outbox-shipper check names any missing grant";
+    quarantine->trouble =
+        g_strdup_printf("cannot read or write outbox_dlq, so dead letters and the slot behind them wait: %s; %s",
+                        cause->message, remedy);
     quarantine->not_before = g_get_monotonic_time() + SECOND;
     return true;
 }

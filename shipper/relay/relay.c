@@ -109,9 +109,10 @@ static bool may_open_source(const Relay *relay)
            intake_can_open(&relay->intake, producer_is_connected(relay->producer));
 }
 
+// Without room a scan does not open, and only resending can make room.
 static bool may_resend(const Relay *relay)
 {
-    return relay->intake.source && !relay->drain_until;
+    return (relay->intake.source || !ledger_has_room(relay->ledger)) && !relay->drain_until;
 }
 
 static bool open_source(Relay *relay, GError **error)
@@ -281,7 +282,7 @@ static bool relay_until_drained(Relay *relay, GError **error)
 
 static bool store_and_confirm(Relay *relay, GError **error)
 {
-    if (!pulse_finish(&relay->pulse, error) ||
+    if (!pulse_finish(&relay->pulse, error) || !intake_finish_scan(&relay->intake, error) ||
         !pulse_send(&relay->pulse, progress(relay), true, g_get_monotonic_time(), error) ||
         !pulse_finish(&relay->pulse, error))
         return false;

@@ -6,6 +6,9 @@
 
 #define UNSETTLED "outbox.may_be_unsettled(xmin, $1)"
 
+// The snapshot holds back vacuum in the whole database, so it does not wait out an outage.
+#define LONGEST_PAUSE MINUTE
+
 typedef struct {
     Source base;
     Db *db;
@@ -15,6 +18,7 @@ typedef struct {
     char *watermark; // NULL if every row is to be sent
     char *rows_sql;  // the table, as a FROM item
     bool counting;
+    Micros read_at; // 0 if it has been read since the last look at the clock
 } Scan;
 
 // A partition on its way out is hidden from queries on its parent, yet may have taken a late row.
@@ -47,7 +51,7 @@ static char *union_sql(const Table *table, const PGresult *leaving)
 
 static bool enter_snapshot(Scan *scan, const char *snapshot, GError **error)
 {
-    // Reading pauses for as long as Kafka does. An index that gives the order spares sorting the backlog on disk.
+    // Reading pauses when Kafka does. An index that gives the order spares sorting the backlog on disk.
     g_autofree char *begin = g_strdup_printf(
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '%s';"
         "LOCK TABLE %s IN ACCESS SHARE MODE; SET LOCAL statement_timeout = 0; SET LOCAL enable_sort = off;"
@@ -93,6 +97,7 @@ static bool request_rows(Scan *scan, const PGresult *count, GError **error)
 static Step next(Source *base, Item *item, GError **error)
 {
     Scan *scan = (Scan *)base;
+    scan->read_at = 0;
     if (scan->counting) {
         if (!db_wait(scan->db, 0))
             return STEP_IDLE;
@@ -107,6 +112,18 @@ static Step next(Source *base, Item *item, GError **error)
         scan->handover->remaining--;
     }
     return step;
+}
+
+static bool limit_pause(Source *base, G_GNUC_UNUSED Lsn stored, G_GNUC_UNUSED bool last, Micros now, GError **error)
+{
+    Scan *scan = (Scan *)base;
+    if (!scan->read_at) {
+        scan->read_at = now;
+        base->wake_at = now + SECOND; // so that a slow query does not pass for a pause
+    }
+    return now - scan->read_at < LONGEST_PAUSE ||
+           FAIL(error, ERROR_FAILED,
+                "the recovery has stood still for a minute; it lets go of the table, and starts again when it can");
 }
 
 static void close_scan(Source *base)
@@ -146,7 +163,7 @@ Source *scan_open(Lease *lease, Handover *handover, GError **error)
         return NULL;
     Scan *scan = g_new(Scan, 1);
     *scan = (Scan){
-        .base = {next, .close = close_scan, .fd = PQsocket(db->conn), .wake_at = NEVER},
+        .base = {next, limit_pause, .close = close_scan, .fd = PQsocket(db->conn), .in_transaction = true},
         .db = db,
         .table = lease->table,
         .reader = row_reader_new(db, lease->settings, lease->table),

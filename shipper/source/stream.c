@@ -12,7 +12,8 @@ typedef struct {
     Decoder *decoder;
     char *message; // libpq's buffer, which the decoder may still refer to
     Lsn confirmed;
-    bool dry; // the socket has been read since the last message
+    bool dry;     // the socket has been read since the last message
+    bool starved; // the last fetch found nothing
 } Stream;
 
 static bool report_end(Stream *stream, GError **error)
@@ -33,8 +34,8 @@ static int fetch_message(Stream *stream, GError **error)
         stream->dry = true;
         length = PQgetCopyData(stream->db->conn, &stream->message, 1);
     }
-    if (length == 0)
-        stream->dry = false;
+    stream->starved = length == 0;
+    stream->dry &= !stream->starved;
     if (length < 0)
         report_end(stream, error);
     return length;
@@ -76,7 +77,8 @@ static bool confirm(Source *base, Lsn stored, bool last, Micros now, GError **er
     if (stored == stream->confirmed && now < base->wake_at && !last)
         return true;
     char status[STATUS_MESSAGE_SIZE];
-    status_message_build(status, stored, g_get_real_time(), false);
+    // While it works through WAL that has no events, the server tells how far it has come only when asked.
+    status_message_build(status, stored, g_get_real_time(), stream->starved && now >= base->wake_at && !last);
     stream->confirmed = stored;
     base->wake_at = now + STATUS_INTERVAL;
     if (PQputCopyData(stream->db->conn, status, sizeof status) < 0 || PQflush(stream->db->conn) < 0)

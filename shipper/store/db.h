@@ -12,6 +12,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
 
 // An error that the server reported. Its code is the SQLSTATE; see db_error_is.
 #define DB_ERROR g_quark_from_static_string("postgresql")
+#define SQLSTATE_LOCK_TIMEOUT "55P03"
 
 typedef struct {
     PGconn *conn;

@@ -47,11 +47,16 @@ static const char rights_sql[] =
     " SELECT format('row security would hide rows of %s from a scan; run: ALTER ROLE %I BYPASSRLS', $1, current_user)"
     " WHERE row_security_active($1)";
 
-// $1 is the table, $2 its order column, $3 its published_at column if it is polled.
+// $1 is the table, $2 its order column, $3 its published_at column if it is polled, $4 whether $2 defaults to now().
 static const char advice_sql[] =
     "SELECT format('polling reads the whole table unless it has an index; run: CREATE INDEX CONCURRENTLY ON %s (%s)"
     " WHERE %s IS NULL', $1::text, coalesce($2, $3), $3::text)"
-    " WHERE $3 IS NOT NULL AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = $1::regclass AND indpred IS NOT NULL)"
+    " WHERE $3 IS NOT NULL AND NOT EXISTS ("
+    "   SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]"
+    "   WHERE indrelid = $1::regclass AND indpred IS NOT NULL AND attname = coalesce((parse_ident($2))[1], attname))"
+    " UNION ALL"
+    " SELECT format('%2$s defaults to the start of the transaction, so events read from the table can go out of order;"
+    " run: ALTER TABLE %1$s ALTER %2$s SET DEFAULT clock_timestamp()', $1, $2) WHERE $4"
     " UNION ALL"
     " SELECT format('%s has no created_at or integer id, so events read from the table go in the order in which their"
     " transactions began; add such a column, or name one with --column created_at=NAME', $1) WHERE $2::text IS NULL";
@@ -89,5 +94,7 @@ bool preflight_advice(Db *db, const Table *table, GPtrArray *findings, GError **
 {
     g_autofree char *order = table_order_column_sql(table);
     g_autofree char *published_at = table_column_sql(table, ROLE_PUBLISHED_AT);
-    return collect(db, advice_sql, PARAMS(table->name, order, published_at), findings, error);
+    return collect(db, advice_sql,
+                   PARAMS(table->name, order, published_at, db_flag(table_orders_by_transaction_start(table))),
+                   findings, error);
 }

@@ -2,7 +2,12 @@
 
 static const char describe_sql[] =
     "SELECT c.oid, format('%I.%I', n.nspname, c.relname), a.attname, base.oid, base.unprintable,"
-    "       format_type(base.oid, -1)"
+    "       format_type(base.oid, -1),"
+    "       EXISTS (SELECT FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum"
+    "               AND pg_get_expr(adbin, 0) ~* '\\m(now|(current_|local|transaction_)timestamp)\\M'),"
+    "       EXISTS (SELECT FROM pg_depend d JOIN pg_sequence s ON s.seqrelid = d.objid"
+    "               WHERE d.classid = c.tableoid AND d.refclassid = c.tableoid AND d.refobjid = c.oid"
+    "                 AND d.refobjsubid = a.attnum AND s.seqincrement = 1 AND s.seqcache = 1)"
     " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
     " JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped,"
     " LATERAL (WITH RECURSIVE chain AS ("
@@ -12,7 +17,9 @@ static const char describe_sql[] =
     " WHERE c.oid = to_regclass($1) AND c.relkind IN ('r', 'p') ORDER BY a.attnum";
 
 enum {
-    TYPE_NAME_COLUMN = 5
+    TYPE_NAME_COLUMN = 5,
+    DEFAULTS_TO_TRANSACTION_START,
+    COUNTS_INSERTS,
 };
 
 Table *table_describe(Db *db, const Settings *settings, GError **error)
@@ -68,30 +75,49 @@ char *table_column_sql(const Table *table, guint field)
     return column ? quote_identifier(column->name) : NULL;
 }
 
-static char *integer_id_sql(const Table *table)
+// Its index in the layout, or -1.
+static int integer_id(const Table *table)
 {
     if (type_is_integer(table_column(table, ROLE_EVENT_ID)->type))
-        return table_column_sql(table, ROLE_EVENT_ID);
+        return mapping_column(table->mapping, ROLE_EVENT_ID);
     for (size_t i = 0; i < table->layout.count; i++) {
         if (g_str_equal(table->layout.columns[i].name, "id") && type_is_integer(table->layout.columns[i].type))
-            return g_strdup("id");
+            return (int)i;
     }
-    return NULL;
+    return -1;
+}
+
+// A time from now() is taken before the writer has its aggregate's lock, so a serial id is the truer order.
+static int order_column(const Table *table)
+{
+    int time = mapping_column(table->mapping, ROLE_CREATED_AT);
+    int id = integer_id(table);
+    bool id_is_truer = time >= 0 && id >= 0 && db_bool(table->catalog, time, DEFAULTS_TO_TRANSACTION_START) &&
+                       db_bool(table->catalog, id, COUNTS_INSERTS);
+    return time < 0 || id_is_truer ? id : time;
+}
+
+static char *column_sql(const Table *table, int index)
+{
+    return index < 0 ? NULL : quote_identifier(table->layout.columns[index].name);
 }
 
 char *table_order_column_sql(const Table *table)
 {
-    char *created_at = table_column_sql(table, ROLE_CREATED_AT);
-    return created_at ? created_at : integer_id_sql(table);
+    return column_sql(table, order_column(table));
 }
 
-// Ties, as when created_at defaults to now(), fall to the id; without one to the transaction, statement and place.
+bool table_orders_by_transaction_start(const Table *table)
+{
+    return order_column(table) >= 0 && db_bool(table->catalog, order_column(table), DEFAULTS_TO_TRANSACTION_START);
+}
+
+// Ties in time fall to the id; without one to the transaction, statement and place.
 char *table_order_sql(const Table *table)
 {
-    g_autofree char *created_at = table_column_sql(table, ROLE_CREATED_AT);
-    g_autofree char *id = integer_id_sql(table);
-    return g_strconcat(created_at ? created_at : "", created_at ? ", " : "",
-                       id ? id : "age(xmin) DESC, cmin::text::bigint, ctid", NULL);
+    g_autofree char *time = order_column(table) == integer_id(table) ? NULL : table_order_column_sql(table);
+    g_autofree char *id = column_sql(table, integer_id(table));
+    return g_strconcat(time ? time : "", time ? ", " : "", id ? id : "age(xmin) DESC, cmin::text::bigint, ctid", NULL);
 }
 
 static const char *type_name(const Table *table, Role role)

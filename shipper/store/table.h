@@ -25,6 +25,8 @@ char *table_column_sql(const Table *table, guint field);
 char *table_order_sql(const Table *table);
 // The quoted name of the list's first column; NULL if the table has nothing to order by. The caller frees it.
 char *table_order_column_sql(const Table *table);
+// Whether that column defaults to now(), which can precede the writer's lock on its aggregate.
+bool table_orders_by_transaction_start(const Table *table);
 
 // A condition that row `source` of the table may be the one that dead letter `letter` was made from. The caller frees
 // it.

@@ -3,7 +3,6 @@
 #include "observe/log.h"
 #include "store/migrate.h"
 
-#define LOCK_TIMED_OUT "55P03"
 #define KEPT "partition %s is past retention, but is kept: "
 
 typedef struct {
@@ -95,7 +94,7 @@ bool upkeep_create_partitions(Db *db, const Settings *settings, const Table *tab
             db_query(db, "SELECT outbox.create_partitions($1, $2, $2)", PARAMS(table->name, day), &failure);
         made += count ? db_integer(count, 0, 0) : 0;
         if (failure) {
-            bool locked_out = db_error_is(failure, LOCK_TIMED_OUT);
+            bool locked_out = db_error_is(failure, SQLSTATE_LOCK_TIMEOUT);
             g_prefix_error(&failure, "cannot create the partition of %s for %s: ", table->name, day);
             keep_first(error, failure);
             succeeded = false;
@@ -218,7 +217,7 @@ static bool drop_expired_partitions(const Pass *pass, GError **error)
         GError *failure = NULL;
         if (retire_partition(pass, expired, row, &failure))
             continue;
-        bool locked_out = db_error_is(failure, LOCK_TIMED_OUT);
+        bool locked_out = db_error_is(failure, SQLSTATE_LOCK_TIMEOUT);
         g_prefix_error(&failure, "cannot drop partition %s for now: ", db_text(expired, row, EXPIRED_NAME));
         keep_first(error, failure);
         succeeded = false;
