@@ -49,8 +49,9 @@ static void test_frames_of_one_transaction(void)
 static void test_frames_skip_columns_that_are_not_sent(void)
 {
     static const Column columns[] = {{"tags", 1009, true}, {"id"}, {"aggregate_id"}, {"payload", TYPE_TEXT}};
-    Decoder *decoder = frame_decoder_new(settings, &sample_table);
-    expect(decoder, frame_of((Layout){columns, 4}, WORDS("1", "a", "p"), 3, NULL, 5), "1:p@5");
+    const Table table = {.layout = {columns, 4}};
+    Decoder *decoder = frame_decoder_new(settings, &table);
+    expect(decoder, frame_of(table.layout, WORDS("1", "a", "p"), 3, NULL, 5), "1:p@5");
     decoder->free(decoder);
 }
 

@@ -1,4 +1,6 @@
 // Logical replication: reads the server's messages, and reports the stored position back.
+#include <poll.h>
+
 #include "source/decoder.h"
 #include "source/slot.h"
 #include "source/wire.h"
@@ -6,12 +8,22 @@
 // Well inside wal_sender_timeout. Status goes out even while we do not read, which keeps the connection.
 #define STATUS_INTERVAL (2 * SECOND)
 
+// A reader that takes each message at once costs the server a packet and a wake-up for each. So a stream of small
+// ones that is behind anyway is read in gulps. Large ones would fill the socket's buffers during a nap.
+#define BEHIND (50 * MILLISECOND)
+#define NAP (20 * MILLISECOND)
+#define SMALL_MESSAGE_BYTES ((size_t)2 << 10)
+
 typedef struct {
     Source base;
     Db *db;
     Decoder *decoder;
     char *message; // libpq's buffer, which the decoder may still refer to
     Lsn confirmed;
+    Micros status_at;
+    ServerMessage latest;
+    Micros nap_until;
+    bool gulping; // until the next nap
     bool dry;     // the socket has been read since the last message
     bool starved; // the last fetch found nothing
 } Stream;
@@ -22,13 +34,34 @@ static bool report_end(Stream *stream, GError **error)
     return db_fail(stream->db, result, error);
 }
 
+static void schedule(Stream *stream, Micros now)
+{
+    bool napping = now < stream->nap_until;
+    stream->base.fd = napping ? -1 : PQsocket(stream->db->conn);
+    stream->base.wake_at = napping ? MIN(stream->status_at, stream->nap_until) : stream->status_at;
+}
+
+static bool socket_has_more(const Stream *stream)
+{
+    return poll(&(struct pollfd){PQsocket(stream->db->conn), POLLIN, 0}, 1, 0) > 0;
+}
+
+static Step rest(Stream *stream)
+{
+    Micros now = g_get_monotonic_time();
+    stream->nap_until = stream->gulping ? now + NAP : 0;
+    stream->gulping = false;
+    schedule(stream, now);
+    return STEP_IDLE;
+}
+
 // The length of the next message, 0 if none has arrived, or negative on failure.
 static int fetch_message(Stream *stream, GError **error)
 {
     PQfreemem(g_steal_pointer(&stream->message));
     int length = PQgetCopyData(stream->db->conn, &stream->message, 1);
     // The descriptor signals anything more, so a call that has read the socket once need not find it empty too.
-    if (length == 0 && !stream->dry) {
+    while (length == 0 && (!stream->dry || (stream->gulping && socket_has_more(stream)))) {
         if (!db_receive(stream->db, error))
             return -1;
         stream->dry = true;
@@ -48,11 +81,14 @@ static Step next(Source *base, Item *item, GError **error)
     for (;;) {
         Step step = decoder->next(decoder, item, error);
         base->in_transaction = decoder->in_transaction;
+        if (step == STEP_EVENT)
+            stream->gulping = stream->latest.payload.length < SMALL_MESSAGE_BYTES &&
+                              item->event->content.committed_at < stream->latest.sent_at - BEHIND;
         if (step != STEP_IDLE)
             return step;
         int length = fetch_message(stream, error);
         if (length <= 0)
-            return length == 0 ? STEP_IDLE : STEP_FAILED;
+            return length == 0 ? rest(stream) : STEP_FAILED;
 
         ServerMessage message;
         if (!server_message_parse((Text){stream->message, (size_t)length}, &message)) {
@@ -61,8 +97,9 @@ static Step next(Source *base, Item *item, GError **error)
         }
         if (!message.is_keepalive && !decoder->feed(decoder, message.payload, error))
             return STEP_FAILED;
+        stream->latest = message;
         if (message.wants_reply)
-            base->wake_at = 0;
+            base->wake_at = stream->status_at = 0;
         // Every commit before a keepalive's position has been sent, so following it lets a quiet outbox free WAL.
         if (message.is_keepalive && !decoder->in_transaction) {
             item->position = message.wal_end;
@@ -74,13 +111,16 @@ static Step next(Source *base, Item *item, GError **error)
 static bool confirm(Source *base, Lsn stored, bool last, Micros now, GError **error)
 {
     Stream *stream = (Stream *)base;
-    if (stored == stream->confirmed && now < base->wake_at && !last)
+    bool due = now >= stream->status_at;
+    bool sending = due || last || stored != stream->confirmed;
+    stream->status_at = sending ? now + STATUS_INTERVAL : stream->status_at;
+    schedule(stream, now);
+    if (!sending)
         return true;
     char status[STATUS_MESSAGE_SIZE];
     // While it works through WAL that has no events, the server tells how far it has come only when asked.
-    status_message_build(status, stored, g_get_real_time(), stream->starved && now >= base->wake_at && !last);
+    status_message_build(status, stored, g_get_real_time(), stream->starved && due && !last);
     stream->confirmed = stored;
-    base->wake_at = now + STATUS_INTERVAL;
     if (PQputCopyData(stream->db->conn, status, sizeof status) < 0 || PQflush(stream->db->conn) < 0)
         return db_fail(stream->db, NULL, error);
     // Closing with unread input resets the connection, so the server is given a moment to take the last word.

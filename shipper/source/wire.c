@@ -35,7 +35,8 @@ bool server_message_parse(Text bytes, ServerMessage *message)
         wire_bytes(&wire, 8); // the server's clock
         message->wants_reply = wire_number(&wire, 1);
     } else {
-        wire_bytes(&wire, 24); // two positions and the server's clock
+        wire_bytes(&wire, 16); // two positions
+        message->sent_at = (Micros)(wire_number(&wire, 8) + POSTGRES_EPOCH);
         message->payload = wire.rest;
     }
     return !wire.overrun && (type == 'k' || type == 'w');

@@ -20,8 +20,9 @@ const char *wire_string(Wire *wire);
 typedef struct {
     bool is_keepalive;
     bool wants_reply;
-    Lsn wal_end;  // of a keepalive
-    Text payload; // otherwise: what the output plugin wrote
+    Lsn wal_end;    // of a keepalive
+    Text payload;   // otherwise: what the output plugin wrote,
+    Micros sent_at; // and when, in Unix time by the server's clock
 } ServerMessage;
 
 bool server_message_parse(Text bytes, ServerMessage *message);
