@@ -7,7 +7,7 @@ from typing import Literal
 
 from bench import Results, Table
 from bench.outbox import ORDERS_PER_SECOND
-from bench.relays import DECODER, PGOUTPUT, POLL
+from bench.relays import DEBEZIUM_FOR_LATENCY, DECODER, PGOUTPUT, POLL
 
 Formula = Callable[[Results], float]
 BACKLOGS = {"backlog": "one-order transactions", "bulk_backlog": "1,000-event transactions"}
@@ -95,6 +95,12 @@ TARGETS = [
         at_most(0.1, OF_DEBEZIUM, f"Shipper CPU per event, {work}", versus(section, "relay_cpu_us"))
         for section, work in {**BACKLOGS, "steady": "1,100 orders/s"}.items()
     ),
+    at_most(
+        0.1,
+        OF_DEBEZIUM,
+        "The same, with Debezium tuned for latency",
+        versus("steady", "relay_cpu_us", rival=DEBEZIUM_FOR_LATENCY),
+    ),
     at_most(0.5, "% of a core", "Shipper CPU when idle", of("idle", DECODER, "relay_cpu_percent")),
     at_most(20, " MB", "Memory at 1,100 orders/s", of("steady", DECODER, "resident_mb")),
     at_most(0.05, OF_DEBEZIUM, "Memory at 1,100 orders/s", versus("steady", "resident_mb")),
@@ -103,7 +109,10 @@ TARGETS = [
     at_most(500, " ms", "p99 of the others, with poison every 10 s", of("poison", DECODER, "p99_ms")),
     at_most(1000, " ms", "Forbidden topic: p99 to `outbox_dlq`", of("forbidden_topic", DECODER, "p99_ms")),
     at_least(10_000, "/s", "Retrying 100,000 dead letters", of("retries", "Retrying", "rate")),
-    at_most(1, f"{TIMES} streaming", "Time to recover", versus("recovery", "total_s", "Recovery", "Streaming")),
+    at_least(1, f"{TIMES} streaming", "Rate of a recovery", versus("recovery", "rate", "Recovery", "Streaming")),
+    at_most(
+        1, f"{TIMES} streaming", "Its time, start-up included", versus("recovery", "total_s", "Recovery", "Streaming")
+    ),
     at_most(64, " MB", "Memory in recovery", of("recovery", "Recovery", "resident_mb")),
     at_most(2, f"{TIMES} a scan", "Passing over settled rows", versus("recovery", "total_s", "Passing", "Sequential")),
     at_most(1, " ms", "Rise in writers' p99 during upkeep", upkeep_delay),

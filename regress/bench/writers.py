@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from bench import Table
+from bench import Figures, Table
 from bench.measure import SETTLING_SECONDS, latency_figures
 from bench.outbox import PEAK_LOAD, Outbox
 from bench.relays import ShipperRelay
@@ -45,7 +45,10 @@ def _remove_future_days(outbox: Outbox, days: int) -> None:
 
 
 def upkeep(rig: Rig) -> Table:
-    """A pass every other second: each drops five days, and the first also makes twenty."""
+    """A pass every other second: each drops five days, and the first also makes twenty.
+
+    Each is set beside an equally long time one second later.
+    """
     passes = 2 if rig.quick else PASSES
     busy: list[tuple[float, float]] = []
     with Outbox(rig) as outbox:
@@ -65,11 +68,15 @@ def upkeep(rig: Rig) -> Table:
             transactions = [(end, took) for end, took in _transactions(pgbench) if end > settled]
         if _partitions(outbox) != usual:
             raise AssertionError(f"upkeep left {_partitions(outbox)} partitions, not {usual}")
-    durations: dict[str, list[float]] = {"Between passes": [], "During upkeep": []}
-    for end, took in transactions:
-        overlaps = any(end > began and end - took < ended for began, ended in busy)
-        durations["During upkeep" if overlaps else "Between passes"].append(took)
-    return {label: {"events": len(own)} | latency_figures(own) for label, own in durations.items()}
+
+    def window(began: float, ended: float) -> Figures:
+        own = [took for end, took in transactions if end > began and end - took < ended]
+        return {"events": len(own)} | latency_figures(own)
+
+    return {
+        label: medians([window(began + later, ended + later) for began, ended in busy])
+        for label, later in (("Between passes", 1), ("During upkeep", 0))
+    }
 
 
 def _mean_order_ms(outbox: Outbox, synchronous_commit: str) -> float:

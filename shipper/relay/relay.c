@@ -1,14 +1,12 @@
 #include "relay/relay.h"
 
 #include "observe/log.h"
-#include "relay/intake.h"
 #include "relay/loop.h"
-#include "relay/quarantine.h"
+#include "relay/report.h"
 #include "store/pulse.h"
 
 // After the source fails, what is already under way gets this long to settle, which spares duplicates.
 #define FAULT_DRAIN (2 * SECOND)
-#define STUCK_AFTER (15 * SECOND)
 
 enum {
     WATCH_KAFKA,
@@ -26,13 +24,9 @@ typedef struct {
     Quarantine *quarantine;
     Intake intake;
     Pulse pulse;
+    Reporter reporter;
     GError *source_fault; // reading has stopped for the rest of the term
     Micros drain_until;   // nonzero once the term is ending
-    Micros next_report;
-    Micros next_progress_line;
-    bool troubled;
-    uint64_t retries_counted;
-    Micros to_unix; // added to a monotonic time
     Loop *loop;
 } Relay;
 
@@ -58,7 +52,7 @@ static void on_delivered(void *context, Event *event, Micros now)
     Relay *relay = context;
     metric_add(relay->metrics, METRIC_DELIVERED, 1);
     if (event->content.committed_at)
-        metrics_observe_latency(relay->metrics, now + relay->to_unix - event->content.committed_at);
+        metrics_observe_latency(relay->metrics, now + relay->reporter.to_unix - event->content.committed_at);
     ledger_delivered(relay->ledger, event, now);
 }
 
@@ -122,7 +116,7 @@ static bool open_source(Relay *relay, GError **error)
         return false;
     relay->stop->needs_drain = true;
     relay->pulse.confirmed_at = g_get_monotonic_time();
-    relay->next_report = 0;
+    relay->reporter.due = 0;
     return true;
 }
 
@@ -130,7 +124,7 @@ static void note_source_fault(Relay *relay, GError *fault, Micros now)
 {
     g_clear_error(&relay->source_fault);
     relay->source_fault = fault;
-    relay->next_report = 0;
+    relay->reporter.due = 0;
     if (!is_paused(relay) && !relay->drain_until)
         relay->drain_until = now + FAULT_DRAIN;
 }
@@ -154,52 +148,6 @@ static void confirm_to_source(Relay *relay, bool last, Micros now)
     GError *fault = NULL;
     if (source && source->confirm && !source->confirm(source, relay->lease->position, last, now, &fault))
         note_source_fault(relay, fault, now);
-}
-
-// Why events are not moving; NULL if they are. `stuck` tells whether that should count against readiness.
-static char *find_trouble(const Relay *relay, bool *stuck, Micros now)
-{
-    LedgerTotals totals = ledger_totals(relay->ledger);
-    *stuck = true;
-    if (is_paused(relay))
-        return g_strconcat("the stream is paused at a change of the table: ", relay->source_fault->message, NULL);
-    if (totals.held_aggregates >= HELD_AGGREGATE_LIMIT)
-        return g_strdup_printf(
-            "reading has stopped, as %d aggregates are held; it resumes when dead letters are retried "
-            "or discarded",
-            HELD_AGGREGATE_LIMIT);
-    if (quarantine_trouble(relay->quarantine))
-        return g_strdup(quarantine_trouble(relay->quarantine));
-    *stuck = (!relay->intake.source && !relay->intake.scanned) ||
-             (totals.oldest_commit && now + relay->to_unix - totals.oldest_commit > STUCK_AFTER);
-    return producer_trouble(relay->producer, now);
-}
-
-static void report(Relay *relay, Micros now)
-{
-    bool stuck = false;
-    g_autofree char *trouble = find_trouble(relay, &stuck, now);
-    if (trouble)
-        log_line(stuck ? LOG_ERROR : LOG_WARNING, "%s", trouble);
-    else if (relay->troubled)
-        log_line(LOG_INFO, "events are flowing again");
-    relay->troubled = trouble != NULL;
-    if (trouble || relay->intake.source)
-        metrics_set_problem(relay->metrics, stuck ? trouble : NULL);
-
-    LedgerTotals totals = ledger_totals(relay->ledger);
-    int64_t remaining = relay->intake.handover.remaining;
-    metric_set(relay->metrics, METRIC_AGGREGATES_HELD, (int64_t)totals.held_aggregates);
-    metric_set(relay->metrics, METRIC_KAFKA_CONNECTED, producer_is_connected(relay->producer));
-    metric_set(relay->metrics, METRIC_RECOVERY_REMAINING, remaining);
-    metric_add(relay->metrics, METRIC_RETRIED, (int64_t)(totals.retries - relay->retries_counted));
-    relay->retries_counted = totals.retries;
-    if (remaining > 0 && now >= relay->next_progress_line) {
-        log_line(LOG_INFO, "%" G_GINT64_FORMAT " events are still to be read from the table", remaining);
-        relay->next_progress_line = now + 5 * SECOND;
-    }
-    relay->to_unix = g_get_real_time() - g_get_monotonic_time();
-    relay->next_report = now + SECOND / 2;
 }
 
 // The lease's connection does one thing at a time. The pulse goes last, as it alone does not wait for its answer.
@@ -226,7 +174,7 @@ static void wait_for_work(Relay *relay, Micros wake_at, Micros now)
         ledger_next_retry(relay->ledger),
         pulse_due(&relay->pulse, progress(relay)),
         relay->pulse.in_flight ? NEVER : quarantine_due(relay->quarantine, may_resend(relay)),
-        relay->next_report,
+        relay->reporter.due,
         sated_until(relay) > now ? sated_until(relay) : NEVER,
         source && (reading || source->walsender_pid) ? source->wake_at : NEVER,
         (reading && relay->intake.has_more) || may_open_source(relay) ? 0 : NEVER,
@@ -272,8 +220,8 @@ static bool relay_until_drained(Relay *relay, GError **error)
 
         now = g_get_monotonic_time();
         confirm_to_source(relay, false, now);
-        if (now >= relay->next_report)
-            report(relay, now);
+        if (now >= relay->reporter.due)
+            reporter_report(&relay->reporter, is_paused(relay) ? relay->source_fault : NULL, now);
         if (has_drained(relay, now))
             return true;
         wait_for_work(relay, producer_advance(relay->producer, now), now);
@@ -302,6 +250,7 @@ bool relay_run(Lease *lease, Metrics *metrics, Stop *stop, GError **error)
     relay.producer = producer_new(lease->settings, (Verdicts){on_delivered, on_rejected, on_topic_held, &relay});
     relay.quarantine = quarantine_new(lease, relay.ledger, relay.producer, metrics);
     relay.intake = (Intake){.lease = lease, .ledger = relay.ledger, .metrics = metrics};
+    relay.reporter = (Reporter){metrics, &relay.intake, relay.producer, relay.quarantine};
     pulse_init(&relay.pulse, lease, g_get_monotonic_time());
     loop_watch(relay.loop, WATCH_KAFKA, producer_fd(relay.producer));
     loop_watch(relay.loop, WATCH_DATABASE, PQsocket(lease->db->conn));
