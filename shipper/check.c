@@ -2,6 +2,7 @@
 #include "commands.h"
 #include "kafka/probe.h"
 #include "source/slot.h"
+#include "store/columns.h"
 #include "store/migrate.h"
 #include "store/preflight.h"
 #include "store/registration.h"
@@ -69,7 +70,7 @@ static void check_slot(Checker *checker, Db *db, const Table *table)
     const Settings *settings = checker->settings;
     g_autoptr(Registration) registration = registration_read(db, settings, table, &checker->error);
     if (registration && registration_is_usable(registration, settings, &checker->error) &&
-        registration_knows_columns(db, settings, table, &checker->error) && registration->loss)
+        columns_verify(db, settings, table, &checker->error) && registration->loss)
         g_set_error(&checker->error, SHIPPER_ERROR, ERROR_FAILED,
                     "the slot is lost: %s; outbox-shipper run recovers from the table", registration->loss);
     conclude(checker, "slot");

@@ -17,8 +17,10 @@ CREATE TABLE outbox.slots (
     table_name    text        NOT NULL,
     -- The fingerprint from outbox.coverage that the stream has run under; NULL once it was seen broken.
     coverage      text,
-    -- The table's columns when the last leader began, by which the next one notices a rename.
+    -- The table's columns when the last leader began, and for each the role that --column gave it, or ''. By these the
+    -- next leader notices a rename or a missing option.
     columns       text[]      NOT NULL DEFAULT '{}',
+    chosen_roles  text[]      NOT NULL DEFAULT '{}',
     -- Raised by each new leader, and checked by each of its writes.
     epoch         bigint      NOT NULL DEFAULT 0,
     -- Every transaction that committed up to here is settled. Stored before it is confirmed to the slot.

@@ -120,8 +120,11 @@ def test_a_renamed_aggregate_type_does_not_let_events_overtake_a_dead_letter(str
     pipeline.start(until="--column aggregate_type=NAME").kill()
     assert "--column aggregate_type=NAME" in pipeline.shipper.command("check", status=None).text
 
-    pipeline.start("--column", "aggregate_type=kind")
+    running = pipeline.start("--column", "aggregate_type=kind")
     pipeline.wait_for_dead_letters("failed", "held")
+    assert running.stop() == 0
+    pipeline.writer.insert(kind="order", aggregate_id="a", event_type="New", payload='{"n": 3}')
+    pipeline.start(until="has been shipped with --column aggregate_type=kind")
     assert pipeline.records() == []
 
 
@@ -131,4 +134,27 @@ def test_a_column_dropped_beside_a_new_one_can_be_done_without(pipeline):
     pipeline.writer.insert(aggregate_type="order", aggregate_id="a", payload='{"n": 1}')
     pipeline.start(until="--column event_type= if it was dropped").kill()
     pipeline.start("--column", "event_type=")
+    assert pipeline.numbers(1) == [1]
+
+
+def test_a_renamed_chosen_column_does_not_pass_its_role_on(pipeline):
+    pipeline.database.execute("ALTER TABLE outbox_events ADD name text DEFAULT 'Chosen'")
+    running = pipeline.start("--column", "event_type=name")
+    pipeline.database.execute("ALTER TABLE outbox_events RENAME name TO title")
+    pipeline.emit(1)
+    running.wait_for_log('column "name" of the outbox seems to have been renamed')
+    assert running.stop() == 0
+    pipeline.start("--column", "event_type=title")
+    assert pipeline.records(1)[0].headers["event_type"] == "Chosen"
+
+
+@pytest.mark.core
+@pytest.mark.sources
+def test_generated_columns_do_no_harm(pipeline):
+    pipeline.database.execute(f"""
+        CREATE TABLE unrelated (n int, twice int GENERATED ALWAYS AS (2 * n) STORED);
+        ALTER TABLE {pipeline.table} ADD size int GENERATED ALWAYS AS (length(aggregate_id)) STORED
+    """)
+    pipeline.start()
+    pipeline.emit(1)
     assert pipeline.numbers(1) == [1]

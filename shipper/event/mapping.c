@@ -94,7 +94,7 @@ bool mapping_refuse_renames(const Settings *settings, Layout layout, Layout know
         const char *before = first_present(wanted, known);
         const char *now = first_present(wanted, layout);
         bool vanished = before && find_column(layout, before) < 0 && (!now || find_column(known, now) >= 0);
-        if (vanished && wanted->chosen_count == 0 && !wanted->may_vanish && has_stranger(settings, layout, known))
+        if (vanished && !wanted->may_vanish && has_stranger(settings, layout, known))
             return FAIL(error, ERROR_SCHEMA_CHANGED,
                         "column \"%s\" of the outbox seems to have been renamed; name it with --column %s=NAME, or "
                         "pass --column %s= if it was dropped",

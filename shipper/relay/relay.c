@@ -255,6 +255,7 @@ bool relay_run(Lease *lease, Metrics *metrics, Stop *stop, GError **error)
     loop_watch(relay.loop, WATCH_KAFKA, producer_fd(relay.producer));
     loop_watch(relay.loop, WATCH_DATABASE, PQsocket(lease->db->conn));
 
+    stop->needs_drain = true;
     bool stopped = relay_until_drained(&relay, error) && store_and_confirm(&relay, error);
     if (stopped && relay.source_fault && !is_paused(&relay)) {
         g_propagate_error(error, g_steal_pointer(&relay.source_fault));

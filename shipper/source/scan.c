@@ -18,7 +18,7 @@ typedef struct {
     char *watermark; // NULL if every row is to be sent
     char *rows_sql;  // the table, as a FROM item
     bool counting;
-    Micros read_at; // 0 if it has been read since the last look at the clock
+    Micros moved_at; // 0 if it has been read, or an event has settled, since the last look at the clock
 } Scan;
 
 // A partition on its way out is hidden from queries on its parent, yet may have taken a late row.
@@ -97,7 +97,7 @@ static bool request_rows(Scan *scan, const PGresult *count, GError **error)
 static Step next(Source *base, Item *item, GError **error)
 {
     Scan *scan = (Scan *)base;
-    scan->read_at = 0;
+    scan->moved_at = 0;
     if (scan->counting) {
         if (!db_wait(scan->db, 0))
             return STEP_IDLE;
@@ -117,13 +117,18 @@ static Step next(Source *base, Item *item, GError **error)
 static bool limit_pause(Source *base, G_GNUC_UNUSED Lsn stored, G_GNUC_UNUSED bool last, Micros now, GError **error)
 {
     Scan *scan = (Scan *)base;
-    if (!scan->read_at) {
-        scan->read_at = now;
+    if (!scan->moved_at) {
+        scan->moved_at = now;
         base->wake_at = now + SECOND; // so that a slow query does not pass for a pause
     }
-    return now - scan->read_at < LONGEST_PAUSE ||
+    return now - scan->moved_at < LONGEST_PAUSE ||
            FAIL(error, ERROR_FAILED,
                 "the recovery has stood still for a minute; it lets go of the table, and starts again when it can");
+}
+
+static void note_progress(Source *base, G_GNUC_UNUSED const Event *event)
+{
+    ((Scan *)base)->moved_at = 0;
 }
 
 static void close_scan(Source *base)
@@ -163,7 +168,7 @@ Source *scan_open(Lease *lease, Handover *handover, GError **error)
         return NULL;
     Scan *scan = g_new(Scan, 1);
     *scan = (Scan){
-        .base = {next, limit_pause, .close = close_scan, .fd = PQsocket(db->conn), .in_transaction = true},
+        .base = {next, limit_pause, note_progress, close_scan, .fd = PQsocket(db->conn), .in_transaction = true},
         .db = db,
         .table = lease->table,
         .reader = row_reader_new(db, lease->settings, lease->table),

@@ -9,7 +9,8 @@
 #define STATUS_INTERVAL (2 * SECOND)
 
 // A reader that takes each message at once costs the server a packet and a wake-up for each. So a stream of small
-// ones that is behind anyway is read in gulps. Large ones would fill the socket's buffers during a nap.
+// ones that is behind anyway is read in gulps. Large ones would fill the socket's buffers during a nap, and so
+// would any on a Unix socket, whose buffer does not grow.
 #define BEHIND (50 * MILLISECOND)
 #define NAP (20 * MILLISECOND)
 #define SMALL_MESSAGE_BYTES ((size_t)2 << 10)
@@ -23,6 +24,7 @@ typedef struct {
     Micros status_at;
     ServerMessage latest;
     Micros nap_until;
+    bool over_tcp;
     bool gulping; // until the next nap
     bool dry;     // the socket has been read since the last message
     bool starved; // the last fetch found nothing
@@ -82,7 +84,7 @@ static Step next(Source *base, Item *item, GError **error)
         Step step = decoder->next(decoder, item, error);
         base->in_transaction = decoder->in_transaction;
         if (step == STEP_EVENT)
-            stream->gulping = stream->latest.payload.length < SMALL_MESSAGE_BYTES &&
+            stream->gulping = stream->over_tcp && stream->latest.payload.length < SMALL_MESSAGE_BYTES &&
                               item->event->content.committed_at < stream->latest.sent_at - BEHIND;
         if (step != STEP_IDLE)
             return step;
@@ -166,6 +168,7 @@ Source *stream_open(Db *replication, const Settings *settings, const Table *tabl
         .base = {next, confirm, .close = close_stream, .fd = PQsocket(replication->conn),
                  .walsender_pid = PQbackendPID(replication->conn)},
         .db = replication,
+        .over_tcp = *PQhostaddr(replication->conn) != '\0',
         .decoder = settings->source == SOURCE_PGOUTPUT ? pgoutput_decoder_new(settings, table, format)
                                                        : frame_decoder_new(settings, table),
     };

@@ -1,18 +1,18 @@
 #include "store/lease.h"
 
 #include "observe/log.h"
+#include "store/columns.h"
 
-// The leader's statements hold up every event. So they soon give way to a lock, and go through an index even when a
-// table has grown faster than its statistics.
+// The leader's statements all go through an index, even when a table has grown faster than its statistics.
 static const char leader_settings[] =
-    "SET outbox.is_leader = on; SET lock_timeout = '200ms'; SET enable_seqscan = off; SET enable_bitmapscan = off;"
+    "SET outbox.is_leader = on; SET lock_timeout = '2s'; SET enable_seqscan = off; SET enable_bitmapscan = off;"
     "SET enable_hashjoin = off; SET enable_mergejoin = off; LISTEN outbox_review;"
     "SELECT current_setting('synchronous_standby_names')";
 
 static const char take_sql[] =
     "UPDATE outbox.slots s"
     " SET epoch = epoch + 1, recovering = recovering OR $4, outbox_table = $3::text::regclass, table_name = $3,"
-    "     columns = $5, coverage = (outbox.coverage($3::text, $2::text, $1::text)).fingerprint"
+    "     coverage = (outbox.coverage($3::text, $2::text, $1::text)).fingerprint"
     " WHERE slot = $1"
     " RETURNING epoch, position, screen_until, recovering, EXISTS (SELECT FROM public.outbox_dlq WHERE slot = $1)";
 
@@ -44,14 +44,6 @@ void lease_note_coverage_gap(Db *db, const Settings *settings, const Table *tabl
            PARAMS(settings->slot, table->name, source_name(settings->source)), NULL);
 }
 
-static char *column_names(Layout layout)
-{
-    g_autoptr(GPtrArray) names = g_ptr_array_new();
-    for (size_t i = 0; i < layout.count; i++)
-        g_ptr_array_add(names, (char *)layout.columns[i].name);
-    return array_literal(names);
-}
-
 bool lease_take(Lease *lease, Db *db, const Settings *settings, const Table *table, GError **error)
 {
     g_autoptr(PGresult) standbys = db_query(db, leader_settings, NO_PARAMS, error);
@@ -62,21 +54,20 @@ bool lease_take(Lease *lease, Db *db, const Settings *settings, const Table *tab
         return false;
     if (registration->coverage_gap)
         lease_note_coverage_gap(db, settings, table);
-    if (!registration_is_usable(registration, settings, error) ||
-        !registration_knows_columns(db, settings, table, error))
+    if (!registration_is_usable(registration, settings, error) || !columns_verify(db, settings, table, error))
         return false;
 
     const char *loss = registration->loss;
     if (!loss && registration->coverage_lapsed && registration->position != 0)
         loss = "its table was renamed, unlogged or unpublished for a time";
-    g_autofree char *columns = column_names(table->layout);
-    g_autoptr(PGresult) taken =
-        db_query(db, take_sql,
-                 PARAMS(settings->slot, source_name(settings->source), table->name, db_flag(loss), columns), error);
+    g_autoptr(PGresult) taken = db_query(
+        db, take_sql, PARAMS(settings->slot, source_name(settings->source), table->name, db_flag(loss)), error);
     if (!taken)
         return false;
     if (PQntuples(taken) == 0)
         return FAIL(error, ERROR_FAILED, "slot \"%s\" has just been dropped", settings->slot);
+    if (!columns_remember(db, settings, table, error))
+        return false;
     if (loss)
         log_line(
             LOG_ERROR,

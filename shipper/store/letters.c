@@ -5,13 +5,16 @@
 
 #define WRITE_BYTES ((size_t)2 << 20)
 
+// Every event waits for these statements, so they soon give way to a row that an operator has locked.
+#define MAY_WRITE "(SELECT outbox.fence($1, $2) AND set_config('lock_timeout', '200ms', true) <> '')"
+
 static const char write_sql[] =
     "WITH letter AS ("
     "   SELECT * FROM ROWS FROM (json_to_recordset($3) AS ("
     "     id bigint, state text, error jsonb, event_id text, aggregate_type text, aggregate_id text, event_type text,"
     "     topic text, payload text, payload_format text, payload_omitted boolean, headers jsonb, key text,"
     "     identity text)) WITH ORDINALITY"
-    "   WHERE (SELECT outbox.fence($1, $2))),"
+    "   WHERE " MAY_WRITE "),"
     " added AS ("
     "   INSERT INTO public.outbox_dlq (slot, event_id, aggregate_type, aggregate_id, event_type, topic, payload,"
     "     payload_format, payload_omitted, headers, state, attempts, error, aggregate_key, identity)"
@@ -55,11 +58,11 @@ static const char peek_sql[] =
 static const char claim_sql[] =
     "WITH claimed AS ("
     "   UPDATE public.outbox_dlq SET state = 'retrying'"
-    "   WHERE id = ANY ($3) AND state = 'held' AND (SELECT outbox.fence($1, $2)) RETURNING " CLAIMED_COLUMNS "),"
+    "   WHERE id = ANY ($3) AND state = 'held' AND " MAY_WRITE " RETURNING " CLAIMED_COLUMNS "),"
     " stopped AS ("
     "   UPDATE public.outbox_dlq d SET state = 'held' FROM public.outbox_dlq obstacle"
     "   WHERE obstacle.id = ANY ($4) AND d.slot = $1 AND d.aggregate_key = obstacle.aggregate_key AND d.id >= obstacle.id"
-    "     AND d.resolved_at IS NULL AND d.state = 'retrying' AND (SELECT outbox.fence($1, $2)))"
+    "     AND d.resolved_at IS NULL AND d.state = 'retrying' AND " MAY_WRITE ")"
     " SELECT * FROM claimed UNION ALL"
     " SELECT " CLAIMED_COLUMNS " FROM public.outbox_dlq WHERE id = ANY ($3) AND state = 'retrying' ORDER BY 1";
 

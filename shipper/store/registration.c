@@ -71,16 +71,3 @@ bool registration_is_usable(const Registration *registration, const Settings *se
         return false;
     return !registration->coverage_gap || FAIL(error, ERROR_SETTINGS, "%s", registration->coverage_gap);
 }
-
-bool registration_knows_columns(Db *db, const Settings *settings, const Table *table, GError **error)
-{
-    g_autoptr(PGresult) names =
-        db_query(db, "SELECT unnest(columns) FROM outbox.slots WHERE slot = $1", PARAMS(settings->slot), error);
-    if (!names)
-        return false;
-    size_t count = (size_t)PQntuples(names);
-    g_autofree Column *columns = g_new0(Column, count);
-    for (size_t i = 0; i < count; i++)
-        columns[i].name = db_text(names, (int)i, 0);
-    return mapping_refuse_renames(settings, table->layout, (Layout){columns, count}, error);
-}

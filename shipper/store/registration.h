@@ -28,5 +28,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Registration, registration_free)
 bool registration_is_ours(const Registration *registration, const Settings *settings, GError **error);
 // Fails unless a shipper with these options can run. A lost slot is no failure, as it is recovered.
 bool registration_is_usable(const Registration *registration, const Settings *settings, GError **error);
-// Fails if a column that events were shipped with has been renamed since the last leader began.
-bool registration_knows_columns(Db *db, const Settings *settings, const Table *table, GError **error);

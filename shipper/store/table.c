@@ -3,8 +3,8 @@
 static const char describe_sql[] =
     "SELECT c.oid, format('%I.%I', n.nspname, c.relname), a.attname, base.oid, base.unprintable,"
     "       format_type(base.oid, -1),"
-    "       EXISTS (SELECT FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum"
-    "               AND pg_get_expr(adbin, 0) ~* '\\m(now|(current_|local|transaction_)timestamp)\\M'),"
+    "       (SELECT pg_get_expr(adbin, 0) ~* '\\m(now|(current_|local|transaction_)timestamp)\\M'"
+    "        FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated = ''),"
     "       EXISTS (SELECT FROM pg_depend d JOIN pg_sequence s ON s.seqrelid = d.objid"
     "               WHERE d.classid = c.tableoid AND d.refclassid = c.tableoid AND d.refobjid = c.oid"
     "                 AND d.refobjsubid = a.attnum AND s.seqincrement = 1 AND s.seqcache = 1)"
