@@ -14,8 +14,10 @@ from harness.events import incompressible
 @pytest.mark.sources("decoder", "pgoutput")
 def test_toasted_payloads_outlive_their_rows(pipeline):
     database = pipeline.database
+    # pglz, and lz4 unless the server was built without it.
+    methods = database.value("SELECT enumvals FROM pg_settings WHERE name = 'default_toast_compression'")
     with database.connect() as connection:
-        for method in ("pglz", "lz4"):
+        for method in methods:
             connection.execute(f"SET default_toast_compression = {method}")
             for size in (3000, 100_000, 800_000):
                 for text in ("ab" * (size // 2), incompressible(size)):
