@@ -84,16 +84,19 @@ static bool dispatch(const Settings *settings, GError **error)
 int main(G_GNUC_UNUSED int argc, char **argv)
 {
     g_set_prgname("outbox-shipper");
-    g_autofree char *summary = describe_commands();
-    g_autoptr(GError) error = NULL;
-    g_autoptr(Settings) settings = settings_parse(argv, summary, &error);
+    char *summary = describe_commands();
+    GError *error = NULL;
+    const Settings *settings = settings_parse(argv, summary, &error);
+    g_free(summary);
     int status = 0;
     if (!settings || !dispatch(settings, &error)) {
         if (error)
             log_line(LOG_ERROR, "%s", error->message);
         status = g_error_matches(error, SHIPPER_ERROR, ERROR_SETTINGS) ? 2 : 1;
     }
+    g_clear_error(&error);
 #ifdef __SANITIZE_ADDRESS__
+    __lsan_ignore_object(settings);
     __lsan_do_leak_check();
 #endif
     // Other threads may still be using the settings and the libraries, so nothing is torn down.

@@ -105,11 +105,13 @@ def synchronize_slot(pipeline, primary, standby):
         primary.admin.execute("SELECT pg_log_standby_snapshot()")
         pipeline.emit(next(numbers), "nudge")
         standby.catch_up()
-        standby.admin.execute("SELECT pg_sync_replication_slots()")
+        session.execute("SELECT pg_sync_replication_slots()")
         return standby.admin.value("SELECT synced AND NOT temporary FROM pg_replication_slots")
 
     numbers = iter(range(10_000))
-    wait_for(synchronized, "the slot to be synchronized")
+    # The copy is temporary until the primary's slot has caught up with it, so one session must keep it.
+    with standby.admin.connect() as session:
+        wait_for(synchronized, "the slot to be synchronized")
 
 
 def test_the_backlog_survives_a_failover_by_slot_sync_where_the_server_has_it(own_pipeline, primary):

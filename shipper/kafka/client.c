@@ -14,6 +14,7 @@ struct Lookup {
     Client *client;
     int wake_fd; // a copy of its own, as the lookup may outlive its caller
     const rd_kafka_metadata_t *metadata;
+    bool all_topics;
     atomic_bool done;
 };
 
@@ -134,7 +135,7 @@ static void clear_lookup(void *data)
 static void *look_up(void *data)
 {
     Lookup *lookup = data;
-    if (rd_kafka_metadata(lookup->client->handle, 0, NULL, &lookup->metadata, LOOKUP_TIMEOUT_MS))
+    if (rd_kafka_metadata(lookup->client->handle, lookup->all_topics, NULL, &lookup->metadata, LOOKUP_TIMEOUT_MS))
         lookup->metadata = NULL;
     lookup->done = true;
     eventfd_write(lookup->wake_fd, 1);
@@ -147,6 +148,8 @@ Lookup *lookup_start(Client *client, int wake_fd)
 {
     Lookup *lookup = g_atomic_rc_box_new0(Lookup);
     lookup->client = g_atomic_rc_box_acquire(client);
+    // Asked for its own topics when it has none, librdkafka lets the broker create whatever it then asks about.
+    lookup->all_topics = g_hash_table_size(client->topics) == 0;
     lookup->wake_fd = dup(wake_fd);
     g_thread_unref(g_thread_new("kafka-lookup", look_up, g_atomic_rc_box_acquire(lookup)));
     return lookup;

@@ -25,7 +25,7 @@ Client *probe_connect(const rd_kafka_conf_t *properties, GError **error)
     if (!client)
         return NULL;
     const rd_kafka_metadata_t *metadata = NULL;
-    rd_kafka_resp_err_t code = rd_kafka_metadata(client->handle, 0, NULL, &metadata, PROBE_TIMEOUT_MS);
+    rd_kafka_resp_err_t code = rd_kafka_metadata(client->handle, 1, NULL, &metadata, PROBE_TIMEOUT_MS);
     if (!code) {
         rd_kafka_metadata_destroy(metadata);
         return client;

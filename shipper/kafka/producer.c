@@ -418,8 +418,10 @@ static char *topic_trouble(const Topic *topic, const char *last_error, Micros no
 char *producer_trouble(const Producer *producer, Micros now)
 {
     const char *last_error = producer->fleet->last_error;
+    const char *brokers = producer->fleet->settings->brokers;
     if (producer->silent_since && now - producer->silent_since > SECOND)
-        return g_strdup_printf("waiting for Kafka: %s", last_error ? last_error : "no broker answers; check --brokers");
+        return g_strdup_printf("waiting for Kafka%s%s: %s", brokers ? " at " : "", brokers ? brokers : "",
+                               last_error ? last_error : "no broker answers; check --brokers");
     GHashTableIter iterator;
     Topic *topic = NULL;
     char *trouble = NULL;
