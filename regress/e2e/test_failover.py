@@ -98,20 +98,18 @@ def synchronize_slot(pipeline, primary, standby):
     """Returns once the standby has a lasting copy of the slot."""
     primary.admin.execute("SELECT pg_create_physical_replication_slot('standby', true)")
     standby.admin.execute(f"ALTER SYSTEM SET primary_conninfo = '{primary.admin.dsn()}'")
-    standby.configure({"primary_slot_name": "standby", "hot_standby_feedback": "on"}, restart=True)
+    syncing = {"primary_slot_name": "standby", "hot_standby_feedback": "on", "sync_replication_slots": "on"}
+    standby.configure(syncing, restart=True)
     primary.configure({"synchronized_standby_slots": "standby"})
 
     def synchronized():
         primary.admin.execute("SELECT pg_log_standby_snapshot()")
         pipeline.emit(next(numbers), "nudge")
         standby.catch_up()
-        session.execute("SELECT pg_sync_replication_slots()")
         return standby.admin.value("SELECT synced AND NOT temporary FROM pg_replication_slots")
 
     numbers = iter(range(10_000))
-    # The copy is temporary until the primary's slot has caught up with it, so one session must keep it.
-    with standby.admin.connect() as session:
-        wait_for(synchronized, "the slot to be synchronized")
+    wait_for(synchronized, "the slot to be synchronized")
 
 
 def test_the_backlog_survives_a_failover_by_slot_sync_where_the_server_has_it(own_pipeline, primary):
