@@ -67,8 +67,13 @@ def test_unlimited_wal_needs_consent(shipper, database, postgres):
 
 
 def test_missing_plugin_is_explained(shipper, database, postgres):
-    empty = postgres.directory / "no-libraries"
-    with postgres.configured({"dynamic_library_path": str(empty)}):
+    # From PostgreSQL 18 on, PL/pgSQL too is looked for on this path.
+    bare = postgres.directory / "only-plpgsql"
+    bare.mkdir()
+    (bare / "plpgsql.so").symlink_to(
+        database.value("SELECT setting FROM pg_config WHERE name = 'PKGLIBDIR'") + "/plpgsql.so"
+    )
+    with postgres.configured({"dynamic_library_path": str(bare)}):
         message = refusal(shipper)
     assert "outbox_decoder" in message
     assert "pgoutput" in message

@@ -132,6 +132,7 @@ class Shipper(Resource):
     def _environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not name.startswith(("OUTBOX_", "PG"))}
         env.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
+        env.setdefault("LSAN_OPTIONS", f"suppressions={Path(__file__).with_name('leaks.supp')}:print_suppressions=0")
         # Before 2.76 GLib pools small blocks, which hides their misuse from ASan.
         if b"__asan_init" in self.binary.read_bytes():
             env["G_SLICE"] = "always-malloc"
