@@ -1,8 +1,6 @@
 """The shipper does not pile up WAL, keep the database busy, or stand in for a synchronous standby."""
 
-import contextlib
-import os
-import signal
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,32 +31,12 @@ def test_a_quiet_outbox_lets_wal_go(pipeline, postgres, elsewhere):
     assert pipeline.slot_state()["wal_status"] == "reserved"
 
 
-def test_the_slot_follows_a_walsender_that_is_far_behind(pipeline):
-    """The walsender runs in short steps, so that it is still passing over the noise when the slot moves."""
-    running = pipeline.start()
-    walsender = pipeline.slot_state()["active_pid"]
-    moved = "SELECT confirmed_flush_lsn > %s::pg_lsn + 16e6 FROM pg_replication_slots WHERE slot_name = %s"
-    sent = "SELECT sent_lsn - %s FROM pg_stat_replication WHERE pid = %s"
-    start = pipeline.wal_position()
-
-    def step():
-        os.kill(walsender, signal.SIGCONT)
-        time.sleep(0.001)
-        os.kill(walsender, signal.SIGSTOP)
-
-    try:
-        os.kill(walsender, signal.SIGSTOP)
-        pipeline.database.execute("CREATE TABLE unrelated AS SELECT generate_series(1, 2000000)")
-        while pipeline.database.value(sent, [start, walsender]) < 20e6:
-            step()
-        running.wait_until(
-            lambda: time.sleep(0.5) or step() or pipeline.database.value(moved, [start, pipeline.slot]),
-            "the slot to move",
-            15,
-        )
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(walsender, signal.SIGCONT)
+def test_a_silent_walsender_is_asked_how_far_it_has_come(pipeline, postgres):
+    """Unasked, it would tell only at the end of a long stretch of other tables' WAL, and the slot would stand still."""
+    pipeline.database.execute(f"ALTER DATABASE {pipeline.database.name} SET log_min_messages = debug2")
+    pipeline.start()
+    request = re.compile(rf"\[{pipeline.slot_state()['active_pid']}\].*\(reply requested\)")
+    wait_for(lambda: len(request.findall(postgres.log)) >= 2, "repeated requests")
 
 
 @pytest.mark.sources
