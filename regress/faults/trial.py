@@ -167,7 +167,7 @@ def _settle(stage: Stage) -> None:
             read_to_the_end = connection.execute(done).fetchall()[0][0]
             return repair_all(connection) and bool(read_to_the_end)
 
-        # After a restore the whole table is sent again, in the small batches that this topic accepts.
+        # After a restore the whole table is sent again, poison and all, which takes minutes on a busy machine.
         wait_for(settled, f"the {stage.source} source to settle everything", 4 * PATIENCE)
     for instance in sorted(stage.instances, key=lambda one: one.metric("outbox_leader") or 0):
         assert instance.stop(PATIENCE) == 0
