@@ -21,7 +21,7 @@ struct Mapping {
 
 static const Failure bad_encoding = {"serialize", "BAD_ENCODING", "a value has no UTF-8 form"};
 
-static int find_column(Layout layout, const char *name)
+int layout_find(Layout layout, const char *name)
 {
     for (size_t i = 0; i < layout.count; i++) {
         if (g_str_equal(layout.columns[i].name, name))
@@ -33,7 +33,7 @@ static int find_column(Layout layout, const char *name)
 static bool is_subset(Layout layout, Layout of)
 {
     for (size_t i = 0; i < layout.count; i++) {
-        if (find_column(of, layout.columns[i].name) < 0)
+        if (layout_find(of, layout.columns[i].name) < 0)
             return false;
     }
     return true;
@@ -66,7 +66,7 @@ static bool report_missing(const Field *wanted, guint field, Layout layout, GErr
 static const char *first_present(const Field *wanted, Layout layout)
 {
     for (guint i = 0; i < wanted->columns->len; i++) {
-        if (find_column(layout, wanted->columns->pdata[i]) >= 0)
+        if (layout_find(layout, wanted->columns->pdata[i]) >= 0)
             return wanted->columns->pdata[i];
     }
     return NULL;
@@ -75,7 +75,7 @@ static const char *first_present(const Field *wanted, Layout layout)
 static bool has_stranger(const Settings *settings, Layout layout, Layout known)
 {
     for (size_t i = 0; i < layout.count; i++) {
-        bool accounted_for = find_column(known, layout.columns[i].name) >= 0;
+        bool accounted_for = layout_find(known, layout.columns[i].name) >= 0;
         for (guint field = 0; field < settings->fields->len && !accounted_for; field++)
             accounted_for =
                 g_strcmp0(first_present(settings->fields->pdata[field], layout), layout.columns[i].name) == 0;
@@ -93,7 +93,7 @@ bool mapping_refuse_renames(const Settings *settings, Layout layout, Layout know
         const Field *wanted = settings->fields->pdata[guarded[i]];
         const char *before = first_present(wanted, known);
         const char *now = first_present(wanted, layout);
-        bool vanished = before && find_column(layout, before) < 0 && (!now || find_column(known, now) >= 0);
+        bool vanished = before && layout_find(layout, before) < 0 && (!now || layout_find(known, now) >= 0);
         if (vanished && !wanted->may_vanish && has_stranger(settings, layout, known))
             return FAIL(error, ERROR_SCHEMA_CHANGED,
                         "column \"%s\" of the outbox seems to have been renamed; name it with --column %s=NAME, or "
@@ -112,7 +112,7 @@ static bool bind_field(Mapping *mapping, guint field, Layout layout, const Layou
 {
     const Field *wanted = mapping->settings->fields->pdata[field];
     for (guint i = 0; i < wanted->columns->len; i++) {
-        int index = find_column(layout, wanted->columns->pdata[i]);
+        int index = layout_find(layout, wanted->columns->pdata[i]);
         if (index < 0)
             continue;
         const Column *column = &layout.columns[index];

@@ -35,6 +35,9 @@ typedef struct {
     size_t count;
 } Layout;
 
+// The index of the column of that name; -1 if there is none.
+int layout_find(Layout layout, const char *name);
+
 typedef enum {
     VALUE_INTACT,
     VALUE_TOO_LARGE,    // no text

@@ -3,14 +3,11 @@
 static bool keeps_choice(const Settings *settings, const Table *table, const char *name, const char *role_name,
                          GError **error)
 {
-    bool exists = false;
-    for (size_t i = 0; i < table->layout.count; i++)
-        exists |= g_str_equal(table->layout.columns[i].name, name);
-    for (Role role = 0; exists && role < ROLE_COUNT; role++) {
+    int column = layout_find(table->layout, name);
+    for (Role role = 0; column >= 0 && role < ROLE_COUNT; role++) {
         const Field *field = settings->fields->pdata[role];
-        const Column *bound = table_column(table, role);
         if (g_str_equal(field->name, role_name) && field->chosen_count == 0 && !field->may_vanish &&
-            !(bound && g_str_equal(bound->name, name)))
+            mapping_column(table->mapping, role) != column)
             return FAIL(error, ERROR_SCHEMA_CHANGED,
                         "this slot has been shipped with --column %s=%s; pass that, or --column %s= to go without",
                         role_name, name, role_name);

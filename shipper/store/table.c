@@ -69,10 +69,14 @@ const Column *table_column(const Table *table, guint field)
     return index < 0 ? NULL : &table->layout.columns[index];
 }
 
+static char *column_sql(const Table *table, int index)
+{
+    return index < 0 ? NULL : quote_identifier(table->layout.columns[index].name);
+}
+
 char *table_column_sql(const Table *table, guint field)
 {
-    const Column *column = table_column(table, field);
-    return column ? quote_identifier(column->name) : NULL;
+    return column_sql(table, mapping_column(table->mapping, field));
 }
 
 // Its index in the layout, or -1.
@@ -80,11 +84,8 @@ static int integer_id(const Table *table)
 {
     if (type_is_integer(table_column(table, ROLE_EVENT_ID)->type))
         return mapping_column(table->mapping, ROLE_EVENT_ID);
-    for (size_t i = 0; i < table->layout.count; i++) {
-        if (g_str_equal(table->layout.columns[i].name, "id") && type_is_integer(table->layout.columns[i].type))
-            return (int)i;
-    }
-    return -1;
+    int id = layout_find(table->layout, "id");
+    return id >= 0 && type_is_integer(table->layout.columns[id].type) ? id : -1;
 }
 
 // A time from now() is taken before the writer has its aggregate's lock, so a serial id is the truer order.
@@ -95,11 +96,6 @@ static int order_column(const Table *table)
     bool id_is_truer = time >= 0 && id >= 0 && db_bool(table->catalog, time, DEFAULTS_TO_TRANSACTION_START) &&
                        db_bool(table->catalog, id, COUNTS_INSERTS);
     return time < 0 || id_is_truer ? id : time;
-}
-
-static char *column_sql(const Table *table, int index)
-{
-    return index < 0 ? NULL : quote_identifier(table->layout.columns[index].name);
 }
 
 char *table_order_column_sql(const Table *table)
