@@ -34,5 +34,6 @@ fallback/xlocale.h:
 	echo '#include <locale.h>' >$@
 
 .PHONY: tidy
+# One file a process, for the reason in shipper/Makefile.
 tidy: outbox.pb-c.h fallback/xlocale.h
-	clang-tidy --quiet $(SOURCES) -- -isystem . $(CPPFLAGS)
+	set -e; for source in $(SOURCES); do clang-tidy --quiet $$source -- -isystem . $(CPPFLAGS); done

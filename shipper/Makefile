@@ -48,7 +48,8 @@ install: $(BUILD)/outbox-shipper
 	install -D $< $(DESTDIR)$(PREFIX)/bin/outbox-shipper
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/outbox-shipper/sql ../sql/*.sql
 
+# One file a process: given several, the analyzer now and then takes an unrelated call for va_start.
 tidy: $(GENERATED)
-	echo $(SOURCES) $(wildcard ../regress/unit/*.c) | xargs -n 8 -P 2 sh -c 'clang-tidy --quiet "$$@" -- $(subst ','"'"',$(COMPILE))' tidy
+	echo $(SOURCES) $(wildcard ../regress/unit/*.c) | xargs -n 1 -P 2 sh -c 'clang-tidy --quiet "$$@" -- $(subst ','"'"',$(COMPILE))' tidy
 
 -include ../regress/unit/targets.mk $(OBJECTS:.o=.d)
