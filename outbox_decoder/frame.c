@@ -3,6 +3,8 @@
 #include "postgres.h"
 
 #include "datatype/timestamp.h"
+#include "postmaster/interrupt.h"
+#include "replication/syncrep.h"
 
 #include "cork.h"
 #include "frame.h"
@@ -10,6 +12,16 @@
 
 #define FRAME_TARGET_SIZE ((size_t)64 << 10)
 #define UNIX_TO_POSTGRES_EPOCH ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
+
+// Whether a commit that is in the WAL may still be invisible, because it waits for a synchronous standby.
+//
+// After a reload, commits start to wait once the checkpointer has read the new setting, and this process may read it
+// much later. But the postmaster signals us before it signals the checkpointer. So a reload that we have been told of
+// and have not yet carried out counts as one that names a standby.
+static bool commits_may_wait(void)
+{
+    return ConfigReloadPending || (SyncRepStandbyNames != NULL && SyncRepStandbyNames[0] != '\0');
+}
 
 static void append_packed(StringInfo buffer, const Outbox__Frame *piece, size_t size)
 {
@@ -26,17 +38,19 @@ static void write_frame(FrameWriter *writer, const ReorderBufferTXN *txn, Outbox
 
     last_piece->version = WIRE_VERSION;
     last_piece->commit_time = txn->xact_time.commit_time + UNIX_TO_POSTGRES_EPOCH;
+    last_piece->xid = writer->xid;
     OutputPluginPrepareWrite(ctx, ends_transaction);
     appendBinaryStringInfo(ctx->out, writer->pending.data, writer->pending.len);
     append_packed(ctx->out, last_piece, outbox__frame__get_packed_size(last_piece));
-    cork_while_behind(txn->end_lsn, ctx->out->len);
+    if (writer->may_cork)
+        cork_while_behind(txn->end_lsn, ctx->out->len);
     OutputPluginWrite(ctx, ends_transaction);
     resetStringInfo(&writer->pending);
 }
 
-void frame_writer_init(FrameWriter *writer, LogicalDecodingContext *ctx)
+void frame_writer_init(FrameWriter *writer, LogicalDecodingContext *ctx, bool may_cork)
 {
-    *writer = (FrameWriter){.ctx = ctx};
+    *writer = (FrameWriter){.ctx = ctx, .may_cork = may_cork};
     initStringInfo(&writer->pending);
 }
 
@@ -46,6 +60,8 @@ void frame_add_row(FrameWriter *writer, const ReorderBufferTXN *txn, Outbox__Row
 
     piece.rows = &row;
     piece.n_rows = 1;
+    if (!writer->has_rows)
+        writer->xid = commits_may_wait() ? txn->xid : InvalidTransactionId;
     writer->has_rows = true;
 
     size_t size = outbox__frame__get_packed_size(&piece);

@@ -8,12 +8,14 @@
 
 typedef struct FrameWriter {
     LogicalDecodingContext *ctx;
+    bool may_cork;
     StringInfoData pending; // packed rows, not yet written
     bool has_rows;          // the transaction has had a row, written or not
+    TransactionId xid;      // for each of the transaction's frames; chosen at its first row
 } FrameWriter;
 
 // Takes memory from the current context.
-void frame_writer_init(FrameWriter *writer, LogicalDecodingContext *ctx);
+void frame_writer_init(FrameWriter *writer, LogicalDecodingContext *ctx, bool may_cork);
 
 void frame_add_row(FrameWriter *writer, const ReorderBufferTXN *txn, Outbox__Row *row);
 

@@ -42,11 +42,17 @@ static bool parse_prefilter(Options *options, char *value)
     return parse_bool(value, &options->prefilter);
 }
 
+static bool parse_cork(Options *options, char *value)
+{
+    return parse_bool(value, &options->cork);
+}
+
 static const OptionParser parsers[] = {
     {"version", parse_version, "This outbox_decoder writes version " CppAsString2(WIRE_VERSION) " only."},
     {"table", parse_table, "Write schema.table, with double quotes where SQL needs them."},
     {"columns", parse_columns, "Write names in double quotes, separated by commas."},
     {"prefilter", parse_prefilter, "Write on or off."},
+    {"cork", parse_cork, "Write on or off."},
 };
 
 static const OptionParser *find_parser(const char *name)
@@ -55,13 +61,16 @@ static const OptionParser *find_parser(const char *name)
         if (strcmp(name, parsers[i].name) == 0)
             return &parsers[i];
     ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("outbox_decoder has no option \"%s\"", name),
-            errhint("The options are version, table, columns and prefilter."));
+            errhint("The options are version, table, columns, prefilter and cork."));
 }
 
 Options options_parse(List *elements)
 {
-    Options options = {
-        .schema = "public", .table = "outbox_events", .all_columns = true, .prefilter = PREFILTER_IS_TESTED};
+    Options options = {.schema = "public",
+                       .table = "outbox_events",
+                       .all_columns = true,
+                       .prefilter = PREFILTER_IS_TESTED,
+                       .cork = true};
     ListCell *cell;
 
     foreach (cell, elements) {

@@ -12,6 +12,7 @@ typedef struct Options {
     bool all_columns;
     List *columns; // of char *
     bool prefilter;
+    bool cork;
 } Options;
 
 // Raises an error for an unknown or malformed option. The result points into the current memory context.

@@ -39,7 +39,7 @@ static void on_startup(LogicalDecodingContext *ctx, OutputPluginOptions *output,
         decoder->prefilter = prefilter_create(ctx, &decoder->options);
     decoder->layouts = layout_cache_create(&decoder->options);
     decoder->rows = row_encoder_create();
-    frame_writer_init(&decoder->frames, ctx);
+    frame_writer_init(&decoder->frames, ctx, decoder->options.cork);
     cork_release_with(ctx->context);
     MemoryContextSwitchTo(caller);
 

@@ -12,7 +12,7 @@ CREATE PROCEDURE emit() BEGIN ATOMIC
 END;
 
 CALL emit();
-SELECT * FROM wire.events('version', '1', 'prefilter', 'on');
+SELECT * FROM wire.events('version', '1', 'prefilter', 'on', 'cork', 'off');
 CALL emit();
 SELECT * FROM wire.events('table', 'other."Mixed.Case ""x"""');
 CALL emit();
@@ -38,6 +38,7 @@ SELECT * FROM wire.frames('table', 'a.b.c');
 SELECT * FROM wire.frames('table', '"open');
 SELECT * FROM wire.frames('columns', '"n",');
 SELECT * FROM wire.frames('prefilter', 'maybe');
+SELECT * FROM wire.frames('cork', 'maybe');
 
 -- A session goes on decoding after a refusal.
 CALL emit();
