@@ -10,6 +10,17 @@
 #error "outbox_decoder needs PostgreSQL 15 or later"
 #endif
 
+// See require_fixed_server().
+#if PG_MAJORVERSION_NUM == 15
+#define OLDEST_MINOR_RELEASE 14
+#elif PG_MAJORVERSION_NUM == 16
+#define OLDEST_MINOR_RELEASE 10
+#elif PG_MAJORVERSION_NUM == 17
+#define OLDEST_MINOR_RELEASE 6
+#else
+#define OLDEST_MINOR_RELEASE 0
+#endif
+
 // The prefilter leans on details of decode.c, so it is on by default only where its differential test has run.
 #define PREFILTER_IS_TESTED (PG_VERSION_NUM < 190000)
 

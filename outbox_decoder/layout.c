@@ -1,13 +1,16 @@
+// A row is an event if its table was the outbox, or descended from it, when the row was written. Transactions are
+// replayed in commit order, so one that began before a change of the catalog comes after others that saw the change,
+// and what the cache learnt from them may be wrong for its first rows. The cache is therefore emptied before and
+// after such a transaction, as well as at every invalidation.
 #include "postgres.h"
 
-#include "catalog/namespace.h"
-#include "catalog/partition.h"
 #include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "catalog.h"
 #include "catalog_watch.h"
 #include "compat.h"
 #include "layout.h"
@@ -20,19 +23,25 @@ typedef struct CacheEntry {
 
 struct LayoutCache {
     const Options *options;
-    uint64 catalog_seen;
     MemoryContext context; // holds `entries` and their layouts
     HTAB *entries;
+    bool is_stale;
+    bool catalog_changed;  // since the previous transaction's replay began
+    XLogRecPtr changed_by; // every change of the catalog that has been decoded was committed before this position
+    bool replays_the_past; // the transaction began before that position
 };
 
 static bool belongs_to_outbox(const Options *options, Oid relation)
 {
-    Oid outbox = get_relname_relid(options->table, get_namespace_oid(options->schema, true));
+    Oid outbox = catalog_find_outbox(options);
+    List *lineage = list_make1_oid(relation);
 
-    // Not get_partition_ancestors(): it disowns a partition that is being detached, which can still take inserts.
-    while (relation != outbox && get_rel_relispartition(relation))
-        relation = get_partition_parent(relation, true);
-    return relation == outbox;
+    for (int i = 0; i < list_length(lineage); i++) {
+        if (list_nth_oid(lineage, i) == outbox)
+            return true;
+        lineage = list_concat_unique_oid(lineage, catalog_parents(list_nth_oid(lineage, i)));
+    }
+    return false;
 }
 
 static void add_column(Layout *layout, const Options *options, Form_pg_attribute attribute)
@@ -81,13 +90,26 @@ static Layout *build_layout(const Options *options, TupleDesc descriptor)
     return layout;
 }
 
-// Forgets everything, since renaming the outbox changes the answer for partitions that no invalidation names.
+static void on_schema_change(void *argument)
+{
+    LayoutCache *cache = argument;
+
+    cache->is_stale = cache->catalog_changed = true;
+}
+
+// Forgets everything, since renaming the outbox changes the answer for descendants that no invalidation names.
+static void on_relation_change(void *cache, Oid relation)
+{
+    on_schema_change(cache);
+}
+
 static void clear(LayoutCache *cache)
 {
     HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(CacheEntry), .hcxt = cache->context};
 
     MemoryContextReset(cache->context);
     cache->entries = hash_create("outbox_decoder relations", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+    cache->is_stale = false;
 }
 
 LayoutCache *layout_cache_create(const Options *options)
@@ -96,7 +118,21 @@ LayoutCache *layout_cache_create(const Options *options)
 
     cache->options = options;
     cache->context = AllocSetContextCreate(CurrentMemoryContext, "outbox_decoder layouts", ALLOCSET_DEFAULT_SIZES);
+    cache->is_stale = true;
+    catalog_watch((CatalogWatcher){on_relation_change, on_schema_change, cache});
     return cache;
+}
+
+void layout_begin_transaction(LayoutCache *cache, const ReorderBufferTXN *txn)
+{
+    bool previous_replayed_the_past = cache->replays_the_past;
+
+    if (cache->catalog_changed)
+        cache->changed_by = txn->final_lsn;
+    cache->catalog_changed = false;
+    cache->replays_the_past = txn->first_lsn < cache->changed_by;
+    if (cache->replays_the_past || previous_replayed_the_past)
+        cache->is_stale = true;
 }
 
 const Layout *layout_find(LayoutCache *cache, Relation relation)
@@ -104,7 +140,7 @@ const Layout *layout_find(LayoutCache *cache, Relation relation)
     Oid id = RelationGetRelid(relation);
     bool known;
 
-    if (catalog_changed(&cache->catalog_seen))
+    if (cache->is_stale)
         clear(cache);
 
     CacheEntry *entry = hash_search(cache->entries, &id, HASH_ENTER, &known);

@@ -2,6 +2,7 @@
 #ifndef OUTBOX_LAYOUT_H
 #define OUTBOX_LAYOUT_H
 
+#include "replication/reorderbuffer.h"
 #include "utils/relcache.h"
 
 #include "options.h"
@@ -28,7 +29,10 @@ typedef struct LayoutCache LayoutCache;
 // Lives in the current memory context, and borrows `options`.
 LayoutCache *layout_cache_create(const Options *options);
 
-// NULL unless the relation is the outbox table or a partition of it. The result is valid until the next call.
+// Call before each transaction is replayed.
+void layout_begin_transaction(LayoutCache *cache, const ReorderBufferTXN *txn);
+
+// NULL unless the relation is the outbox table or a descendant of it. The result is valid until the next call.
 // Needs the historic snapshot of a change callback.
 const Layout *layout_find(LayoutCache *cache, Relation relation);
 

@@ -3,6 +3,8 @@
 
 #include "replication/logical.h"
 #include "replication/output_plugin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/rel.h"
 
 #include "compat.h"
@@ -29,8 +31,26 @@ typedef struct Decoder {
     uint64 changes;
 } Decoder;
 
+// Earlier minor releases do not pass one transaction's invalidations on to the others under way, which leaves those
+// with a stale catalog. Or they do, but mixed with the others' own, which flips the prefilter's verdict in mid-row.
+// The headers that we were built with tell nothing about the minor release that has loaded us.
+static void require_fixed_server(void)
+{
+    int running = pg_strtoint32(GetConfigOption("server_version_num", false, false));
+    int major = running / 10000;
+    int minor = running % 10000;
+
+    if (minor < OLDEST_MINOR_RELEASE)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("outbox_decoder refuses PostgreSQL %d.%d, whose logical decoding can lose events or stall: "
+                       "upgrade the server to %d.%d or later, or use --source pgoutput",
+                       major, minor, major, OLDEST_MINOR_RELEASE));
+}
+
 static void on_startup(LogicalDecodingContext *ctx, OutputPluginOptions *output, bool creating_slot)
 {
+    require_fixed_server();
+
     MemoryContext caller = MemoryContextSwitchTo(ctx->context);
     Decoder *decoder = palloc0(sizeof *decoder);
 
@@ -55,9 +75,12 @@ static bool on_record(LogicalDecodingContext *ctx, RepOriginId origin)
     return decoder->prefilter != NULL && prefilter_drops_record(decoder->prefilter);
 }
 
-// The server requires this callback, but a transaction's first frame waits for its first row.
+// Sends nothing: a transaction's first frame waits for its first row.
 static void on_begin(LogicalDecodingContext *ctx, ReorderBufferTXN *txn)
 {
+    Decoder *decoder = ctx->output_plugin_private;
+
+    layout_begin_transaction(decoder->layouts, txn);
 }
 
 static void on_change(LogicalDecodingContext *ctx, ReorderBufferTXN *txn, Relation relation,

@@ -12,7 +12,7 @@
 #   fuzz             Clang and libFuzzer
 #   containers       Buildah, and a minimal Debian 13 to build images on (needs root)
 #   lint             formatters and linters
-#   postgresql-N     PostgreSQL N from conda-forge (needs micromamba)
+#   postgresql-N     PostgreSQL N, or a minor release such as 17.6, from conda-forge (needs micromamba)
 #   librdkafka       the newest librdkafka from conda-forge (needs micromamba)
 set -euo pipefail
 

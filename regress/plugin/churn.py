@@ -23,15 +23,16 @@ ENOUGH_OF_EACH = 4
 
 
 class Churn:
-    """Partition `pool.leaf_N` takes the rows whose key is N."""
+    """Table `pool.leaf_N` takes the rows whose key is N. It is a partition, or with `inherits` a child."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, inherits: bool) -> None:
         self.database = database
+        self.inherits = inherits
         self.numbers = itertools.count(1)
         self.committed: Counter[str] = Counter()
         database.execute(f"CREATE SCHEMA app; CREATE SCHEMA other; CREATE SCHEMA pool; CREATE TABLE noise {COLUMNS}")
         for root in [OUTBOX, *LOOKALIKES]:
-            database.execute(f"CREATE TABLE {root} {COLUMNS} PARTITION BY LIST (key)")
+            database.execute(f"CREATE TABLE {root} {COLUMNS} {'' if inherits else 'PARTITION BY LIST (key)'}")
 
     @property
     def done(self) -> bool:
@@ -39,7 +40,7 @@ class Churn:
 
     def write(self, seed: int, stopped: Callable[[], bool]) -> None:
         with self.database.connect(options="-c lock_timeout=10ms") as connection:
-            writer = Writer(self, connection, random.Random(seed))
+            writer = (InheritanceWriter if self.inherits else Writer)(self, connection, random.Random(seed))
             while not self.done and not stopped():
                 with contextlib.suppress(psycopg.DatabaseError):
                     self.committed.update(writer.transaction())
@@ -59,7 +60,7 @@ class Writer:
         """Returns the names of the steps that were committed."""
         if self.dice.random() < 0.2:
             step = self.dice.choice(STEPS_OUTSIDE_TRANSACTIONS)
-            step(self)
+            getattr(self, step.__name__)()
             return [step.__name__]
         self.run("BEGIN")
         steps = self.dice.choices(list(STEPS), list(STEPS.values()), k=self.dice.randint(1, 4))
@@ -74,7 +75,7 @@ class Writer:
         ending = self.dice.choices([None, "RELEASE step", "ROLLBACK TO step"], [6, 3, 1])[0]
         if ending:
             self.run("SAVEPOINT step")
-        step(self)
+        getattr(self, step.__name__)()
         if ending:
             self.run(ending)
         return ending != "ROLLBACK TO step"
@@ -83,7 +84,12 @@ class Writer:
         return OUTBOX if self.dice.random() < 0.7 else self.dice.choice(LOOKALIKES)
 
     def leaf(self, root: str) -> int:
-        query = "SELECT split_part(relid::text, '_', 2)::int FROM pg_partition_tree(%s) WHERE isleaf ORDER BY 1"
+        query = """
+            WITH RECURSIVE tree (member) AS (
+                SELECT %s::regclass::oid UNION SELECT inhrelid FROM pg_inherits, tree WHERE inhparent = member
+            )
+            SELECT substr(relname, 6)::int FROM tree JOIN pg_class ON oid = member WHERE relname ^@ 'leaf_' ORDER BY 1
+        """
         keys = [key for (key,) in self.run(query, [root])]
         return self.dice.choice(keys) if keys else self.create_partition(root)
 
@@ -93,7 +99,7 @@ class Writer:
     def fill(self, table: str, key: int) -> None:
         """Writes rows in one of the ways that WAL tells apart."""
         row = [next(self.churn.numbers), key, self.body()]
-        insert = f"INSERT INTO {table} VALUES (%s, %s, %s)"
+        insert = f"INSERT INTO {table} (id, key, body) VALUES (%s, %s, %s)"
         savepoint = self.dice.random() < 0.3
         if savepoint:
             self.run("SAVEPOINT fill")
@@ -104,7 +110,7 @@ class Writer:
                 self.run(f"{insert} ON CONFLICT DO NOTHING", row)
                 self.run(f"{insert} ON CONFLICT (id, key) DO UPDATE SET body = %s", [*row, self.body()])
             case 2:
-                with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                with self.connection.cursor().copy(f"COPY {table} (id, key, body) FROM STDIN") as copy:
                     for _ in range(3):
                         copy.write_row([next(self.churn.numbers), key, self.body()])
             case _:
@@ -196,6 +202,9 @@ class Writer:
             self.run(f"ALTER TABLE {parent} DETACH PARTITION {leaf} FINALIZE")
         self.detach("CONCURRENTLY")
 
+    def analyze(self) -> None:
+        self.run(f"ANALYZE pool.leaf_{self.leaf(self.root())}")
+
     def vacuum_full(self) -> None:
         self.run(f"VACUUM FULL pool.leaf_{self.leaf(self.root())}")
 
@@ -203,6 +212,32 @@ class Writer:
         """Lets slots move their restart point, and removes the catalog rows that they no longer hold."""
         self.run("CHECKPOINT")
         self.run("VACUUM pg_class, pg_inherits, pg_namespace")
+
+
+class InheritanceWriter(Writer):
+    """Children have columns of their own, in an order of their own, and some have two parents."""
+
+    def create_partition(self, root: str | None = None) -> int:
+        key = next(self.churn.numbers)
+        parents = ", ".join(sorted({root or self.root(), self.root()}))
+        self.run(f"CREATE TABLE pool.leaf_{key} (extra int DEFAULT {key}, PRIMARY KEY (id, key)) INHERITS ({parents})")
+        self.fill_leaf(key)
+        return key
+
+    def attach(self) -> None:
+        key = next(self.churn.numbers)
+        self.run(f"CREATE TABLE pool.middle_{key} (body text, key int NOT NULL, id bigint NOT NULL)")
+        self.run(f"CREATE TABLE pool.leaf_{key} (PRIMARY KEY (id, key)) INHERITS (pool.middle_{key})")
+        self.fill_leaf(key)
+        self.run(f"ALTER TABLE pool.middle_{key} INHERIT {self.root()}")
+        self.fill_leaf(key)
+
+    def detach(self, how: str = "") -> None:
+        key = self.leaf(self.root())
+        parents = "SELECT inhparent::regclass FROM pg_inherits WHERE inhrelid = %s::regclass ORDER BY inhseqno LIMIT 1"
+        for (parent,) in self.run(parents, [f"pool.leaf_{key}"]).fetchall():
+            self.run(f"ALTER TABLE pool.leaf_{key} NO INHERIT {parent}")
+        self.fill_leaf(key)
 
 
 Step = Callable[[Writer], object]
@@ -226,6 +261,7 @@ STEPS: dict[Step, int] = {
 STEPS_OUTSIDE_TRANSACTIONS: list[Step] = [
     Writer.park,
     Writer.detach_concurrently,
+    Writer.analyze,
     Writer.vacuum_full,
     Writer.forget_history,
 ]

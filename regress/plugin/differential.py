@@ -23,7 +23,8 @@ def read_a_few(slot: Slot, dice: random.Random) -> list[Transaction]:
 
 
 def read_under_churn(database: Database, seed: int) -> Readings:
-    churn = Churn(database)
+    """An even seed has partitions, and an odd one children by INHERITS."""
+    churn = Churn(database, inherits=seed % 2 == 1)
     dice = random.Random(seed)
     live = Slot(database, "live", table=OUTBOX, prefilter="on")
     unfiltered = Slot(database, "unfiltered", table=OUTBOX, prefilter="off")

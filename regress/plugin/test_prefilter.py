@@ -10,7 +10,7 @@ from plugin.stream import Slot
 
 pytestmark = pytest.mark.core
 
-SEEDS = range(int(os.environ.get("PREFILTER_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("PREFILTER_SEEDS", "4")))
 BACKFILL = "INSERT INTO noise SELECT generate_series(1, 20000)"
 
 

@@ -9,14 +9,14 @@ from harness import Postgres, paths
 from harness.process import run
 from plugin.differential import read_under_churn
 
-# The text of each guard, and what disarms it. Churn does not reach the guard on transactions that began before the
-# stream, so that one has a test of its own beside the comparison.
+# The file and the text of each guard, and what disarms it. Churn does not reach the guards on transactions that began
+# before the stream or that span a rename, so those have tests of their own.
 GUARDS = {
-    "own changes": ("return harmless != KEEP_ALL;", "return true;"),
-    "others' changes": ("catalog_changed(&filter->catalog_seen)", "filter->relations == NIL"),
-    "renamed schemas": ("message->id == NAMESPACEOID", "false"),
-    "subtransactions": ("txn->toptxn != NULL ? txn->toptxn : txn", "txn"),
-    "toast tables": ("OidIsValid(class->reltoastrelid)", "false"),
+    "own changes": ("prefilter.c", "return harmless != KEEP_ALL;", "return true;"),
+    "others' changes": ("tree.c", "!same_definition(", "false && !same_definition("),
+    "renamed schemas": ("prefilter.c", "message->id == NAMESPACEOID", "false"),
+    "subtransactions": ("prefilter.c", "txn->toptxn != NULL ? txn->toptxn : txn", "txn"),
+    "toast tables": ("tree.c", "OidIsValid(member->definition.toast_table)", "false"),
 }
 # Writers interleave freely, so one history may miss the gap.
 HISTORIES = 20
@@ -31,10 +31,12 @@ def sources(tmp_path_factory):
 
 
 def build_without(guard, sources):
-    original = (paths.ROOT / "outbox_decoder/prefilter.c").read_text()
-    text, replacement = GUARDS[guard]
+    name, text, replacement = GUARDS[guard]
+    for guarded in {name for name, _, _ in GUARDS.values()}:
+        shutil.copyfile(paths.ROOT / "outbox_decoder" / guarded, sources / guarded)
+    original = (sources / name).read_text()
     assert original.count(text) == 1
-    (sources / "prefilter.c").write_text(original.replace(text, replacement))
+    (sources / name).write_text(original.replace(text, replacement))
     run(["make", "-C", sources, f"BUILD={sources / 'build'}", f"PG_CONFIG={paths.PG_CONFIG}", "CFLAGS=-O0"])
     return next(sources.glob("build/*/outbox_decoder.so"))
 

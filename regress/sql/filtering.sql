@@ -11,7 +11,8 @@ CREATE TABLE outbox_events (n int PRIMARY KEY, note text);
 CREATE TABLE outbox_events_backup (LIKE outbox_events);
 CREATE TABLE other.outbox_events (LIKE outbox_events);
 CREATE TABLE "Outbox_Events" (LIKE outbox_events);
-CREATE TABLE heir () INHERITS (outbox_events);
+CREATE TABLE ancestor (n int);
+ALTER TABLE outbox_events INHERIT ancestor;
 
 -- Only inserts on the outbox come out, in order.
 BEGIN;
@@ -27,7 +28,7 @@ SELECT * FROM wire.events();
 INSERT INTO outbox_events_backup VALUES (-2);
 INSERT INTO other.outbox_events VALUES (-3);
 INSERT INTO "Outbox_Events" VALUES (-4);
-INSERT INTO heir VALUES (-5);
+INSERT INTO ancestor VALUES (-5);
 UPDATE outbox_events SET note = 'changed';
 DELETE FROM outbox_events WHERE n = 1;
 TRUNCATE outbox_events;
