@@ -16,11 +16,11 @@ ifdef SANITIZE
 override CFLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
 
-SOURCES := $(wildcard *.c config/*.c event/*.c kafka/*.c observe/*.c relay/*.c source/*.c store/*.c)
+SOURCES := $(wildcard */*.c)
 MIGRATIONS := $(sort $(wildcard ../sql/[0-9]*.sql))
 GENERATED := $(OBJECT_DIR)/outbox.pb-c.c $(OBJECT_DIR)/migrations.inc
 OBJECTS := $(SOURCES:%.c=$(OBJECT_DIR)/%.o) $(OBJECT_DIR)/outbox.pb-c.o
-PART_OBJECTS := $(filter-out $(patsubst %.c,$(OBJECT_DIR)/%.o,$(wildcard *.c)),$(OBJECTS))
+PART_OBJECTS := $(filter-out $(patsubst %.c,$(OBJECT_DIR)/%.o,$(wildcard cmd/*.c)),$(OBJECTS))
 
 .PHONY: all install tidy
 all: $(BUILD)/outbox-shipper

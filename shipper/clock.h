@@ -5,6 +5,9 @@
 
 typedef int64_t Micros;
 
+// A position in WAL, which is the database's own clock.
+typedef uint64_t Lsn;
+
 #define MILLISECOND ((Micros)1000)
 #define SECOND (1000 * MILLISECOND)
 #define MINUTE (60 * SECOND)

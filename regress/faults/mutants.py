@@ -31,12 +31,12 @@ class Mutation:
 
 # A position counts as settled as soon as it has been read.
 CONFIRMS_EARLY = Mutation(
-    "shipper/relay/ledger.c",
+    "shipper/pipeline/ledger.c",
     "checkpoints_mark(&ledger->checkpoints, position);",
     "ledger->checkpoints.settled = MAX(ledger->checkpoints.settled, position);",
 )
 IGNORES_HOLDS = Mutation(
-    "shipper/relay/ledger.c",
-    "bool diverted = aggregate->held && !event->content.row_id;",
+    "shipper/pipeline/ledger.c",
+    "bool diverted = aggregate->held && !event->content.dlq_id;",
     "bool diverted = false;",
 )

@@ -1,7 +1,7 @@
 // What libFuzzer calls, and the loop that the fuzzers of both decoders share.
 #pragma once
 
-#include "event/event_json.h"
+#include "record/event_json.h"
 #include "samples.h"
 #include "source/wire.h"
 
@@ -23,9 +23,9 @@ static inline const Settings *fuzzed_settings(bool elaborate)
 static inline void consume_event(Event *event)
 {
     const EventContent *content = &event->content;
-    g_assert_true(content->defect || (content->event_id.data && content->key.data));
-    g_assert_true(content->defect || topic_name_is_valid(content->topic.data));
-    json_decref(event_to_json(content));
+    g_assert_true(content->defect || (content->event_id.data && event->record.key.data));
+    g_assert_true(content->defect || topic_name_is_valid(event->record.topic.data));
+    json_decref(event_to_json(event));
     g_free(event_identity(event));
     event_destroy(event);
 }
@@ -40,12 +40,12 @@ static inline void decode_all(Decoder *decoder, Wire *input)
         // A copy of the exact size, so that the sanitizer sees a read past its end.
         g_autofree char *copy = g_memdup2(message.data, message.length);
         g_autoptr(GError) error = NULL;
-        step = decoder->feed(decoder, (Text){copy ? copy : "", message.length}, &error) ? STEP_EVENT : STEP_FAILED;
-        while (step == STEP_EVENT || step == STEP_POSITION) {
+        step = decoder->feed(decoder, (Text){copy ? copy : "", message.length}, &error) ? STEP_ROW : STEP_FAILED;
+        while (step == STEP_ROW || step == STEP_POSITION) {
             Item item = {0};
             step = decoder->next(decoder, &item, &error);
-            if (step == STEP_EVENT)
-                consume_event(item.event);
+            if (step == STEP_ROW)
+                consume_event(event_from_row(&item.row));
         }
         g_assert_true((step == STEP_FAILED) == (error != NULL));
     }

@@ -2,7 +2,7 @@
 // It keeps its own books, and learns what the ledger does only as the rest of the shipper would.
 #pragma once
 
-#include "relay/quarantine.h"
+#include "pipeline/dead_letters.h"
 
 enum {
     MOST_AGGREGATES = 8,
@@ -32,7 +32,7 @@ typedef struct {
     int rejections_left;
 
     RowState row;
-    int64_t row_id;
+    int64_t dlq_id;
     bool in_kafka;
     bool acknowledged;
     bool may_be_passed; // under --on-poison skip
@@ -109,7 +109,7 @@ void source_rewind(void);
 bool source_step(void);
 const char *topic_name(int topic);
 // Enters the event in the books; the caller admits it.
-Event *copy_new(Fact *fact, int64_t row_id);
+Event *copy_new(Fact *fact, int64_t dlq_id);
 Copy *copy_of(const Event *event);
 
 // model_kafka.c

@@ -25,7 +25,7 @@ void check_arrival(const Copy *copy)
         if (earlier->aggregate == fact->aggregate)
             g_assert_true(earlier->in_kafka || earlier->row == ROW_DISCARDED || earlier->may_be_passed);
     }
-    for (int i = 0; copy->is_row && i < fact->row_id - 1; i++) {
+    for (int i = 0; copy->is_row && i < fact->dlq_id - 1; i++) {
         const Fact *earlier = world.rows[i];
         if (earlier->aggregate == fact->aggregate && is_unresolved(earlier))
             g_assert_true(earlier->row == ROW_RETRYING && earlier->in_kafka);

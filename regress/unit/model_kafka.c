@@ -35,7 +35,7 @@ static Copy *first_beside(const Copy *sample, Stage stage)
     for (guint i = 0; i < world.sent->len; i++) {
         Copy *copy = world.sent->pdata[i];
         if (copy->fact->aggregate == sample->fact->aggregate && copy->stage <= stage &&
-            g_str_equal(copy->event->content.topic.data, sample->event->content.topic.data))
+            g_str_equal(copy->event->record.topic.data, sample->event->record.topic.data))
             return copy;
     }
     return NULL;
@@ -67,7 +67,7 @@ bool kafka_step(void)
         return false;
     Copy *first = first_beside(world.sent->pdata[roll((int)world.sent->len)], STAGE_WRITTEN);
     g_assert_nonnull(first);
-    if (producer_topic_access(NULL, first->event->content.topic.data, world.now) == TOPIC_BLOCKED) {
+    if (producer_topic_access(NULL, first->event->record.topic.data, world.now) == TOPIC_BLOCKED) {
         withdraw(first, STAGE_WAITING);
         world.may_hold[first->fact->aggregate] = true;
         ledger_topic_held(world.ledger, first->event, &missing, world.now);

@@ -36,21 +36,21 @@ void source_rewind(void)
         world.next_fact++;
 }
 
-Event *copy_new(Fact *fact, int64_t row_id)
+Event *copy_new(Fact *fact, int64_t dlq_id)
 {
     char key[] = {(char)('0' + fact->aggregate), '\0'};
-    Event *event = event_create(&(EventContent){
-        .event_id = text_of("id"),
-        .aggregate_id = text_of(key),
-        .aggregate_key = text_of(key),
-        .key = text_of(key),
-        .topic = text_of(topic_name(fact->topic)),
-        .defect = fact->defective ? &defect : NULL,
-        .committed_at = row_id ? 0 : (Micros)fact->commit,
-        .row_id = row_id,
-    });
+    Event *event = event_create(
+        &(EventContent){
+            .event_id = text_of("id"),
+            .aggregate_id = text_of(key),
+            .aggregate_key = text_of(key),
+            .defect = fact->defective ? &defect : NULL,
+            .committed_at = dlq_id ? 0 : (Micros)fact->commit,
+            .dlq_id = dlq_id,
+        },
+        &(Record){.key = text_of(key), .topic = text_of(topic_name(fact->topic))});
     event->footprint = fact->size; // fills the ledger's window without the memory
-    Copy copy = {.event = event, .fact = fact, .is_row = row_id != 0, .marked_before = world.marked};
+    Copy copy = {.event = event, .fact = fact, .is_row = dlq_id != 0, .marked_before = world.marked};
     g_ptr_array_add(world.copies, g_memdup2(&copy, sizeof copy));
     return event;
 }

@@ -1,7 +1,7 @@
 // Stands in for store/letters.c and the SQL of outbox_dlq, with an operator who may act between any two statements.
+#include "dlq/store.h"
 #include "model.h"
 #include "observe/log.h"
-#include "store/letters.h"
 
 ConnStatusType PQstatus(G_GNUC_UNUSED const PGconn *conn)
 {
@@ -45,7 +45,7 @@ static Fact *unresolved_row(int aggregate, guint nth)
 
 static bool follows_failed_row(const Fact *fact)
 {
-    for (int i = 0; i < fact->row_id - 1; i++) {
+    for (int i = 0; i < fact->dlq_id - 1; i++) {
         if (world.rows[i]->aggregate == fact->aggregate && world.rows[i]->row == ROW_FAILED)
             return true;
     }
@@ -99,7 +99,7 @@ static void store(const Event *event)
     g_assert_cmpint(fact->row, ==, copy->is_row ? ROW_RETRYING : ROW_ABSENT);
     if (!copy->is_row) {
         world.rows[world.row_count++] = fact;
-        fact->row_id = world.row_count;
+        fact->dlq_id = world.row_count;
     }
     fact->row = states[event->fate];
     copy->stage = STAGE_STORED;
@@ -144,7 +144,7 @@ GArray *letters_peek(G_GNUC_UNUSED Lease *lease, const GPtrArray *aggregate_keys
         int aggregate = g_ascii_digit_value(*(const char *)aggregate_keys->pdata[i]);
         const Fact *fact = NULL;
         for (guint nth = 0; nth < per_aggregate && (fact = unresolved_row(aggregate, nth)); nth++) {
-            LetterStub stub = {i, fact->row_id, fact->row == ROW_FAILED, fact->size, (char *)topic_name(fact->topic)};
+            LetterStub stub = {i, fact->dlq_id, fact->row == ROW_FAILED, fact->size, (char *)topic_name(fact->topic)};
             g_array_append_val(stubs, stub);
         }
     }
@@ -158,7 +158,7 @@ static Fact *row_named(const char *id)
 
 static void hold_from(const Fact *obstacle)
 {
-    for (int64_t i = obstacle->row_id - 1; i < world.row_count; i++) {
+    for (int64_t i = obstacle->dlq_id - 1; i < world.row_count; i++) {
         if (world.rows[i]->aggregate == obstacle->aggregate && world.rows[i]->row == ROW_RETRYING)
             world.rows[i]->row = ROW_HELD;
     }
@@ -170,7 +170,7 @@ GPtrArray *letters_claim(G_GNUC_UNUSED Lease *lease, const GPtrArray *ids, const
         return NULL;
     bool wanted[MOST_FACTS] = {0};
     for (guint i = 0; i < ids->len; i++)
-        wanted[row_named(ids->pdata[i])->row_id - 1] = true;
+        wanted[row_named(ids->pdata[i])->dlq_id - 1] = true;
     for (guint i = 0; i < obstacles->len; i++)
         hold_from(row_named(obstacles->pdata[i]));
     GPtrArray *events = g_ptr_array_new();
@@ -178,7 +178,7 @@ GPtrArray *letters_claim(G_GNUC_UNUSED Lease *lease, const GPtrArray *ids, const
         Fact *fact = world.rows[i];
         if (wanted[i] && (fact->row == ROW_HELD || fact->row == ROW_RETRYING)) {
             fact->row = ROW_RETRYING;
-            g_ptr_array_add(events, copy_new(fact, fact->row_id));
+            g_ptr_array_add(events, copy_new(fact, fact->dlq_id));
         }
     }
     return events;

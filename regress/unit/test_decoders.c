@@ -8,20 +8,21 @@ static void expect(Decoder *decoder, GBytes *message, const char *expected)
 {
     g_autoptr(GString) yielded = g_string_new(NULL);
     g_autoptr(GError) error = NULL;
-    Step step = decoder->feed(decoder, text_of_bytes(message), &error) ? STEP_EVENT : STEP_FAILED;
-    while (step == STEP_EVENT || step == STEP_POSITION) {
+    Step step = decoder->feed(decoder, text_of_bytes(message), &error) ? STEP_ROW : STEP_FAILED;
+    while (step == STEP_ROW || step == STEP_POSITION) {
         Item item = {0};
         step = decoder->next(decoder, &item, &error);
         if (step == STEP_POSITION)
             g_string_append_printf(yielded, "@%" G_GUINT64_FORMAT, item.position);
-        if (step != STEP_EVENT)
+        if (step != STEP_ROW)
             continue;
-        const EventContent *content = &item.event->content;
+        Event *event = event_from_row(&item.row);
+        const EventContent *content = &event->content;
         const char *payload = content->payload.data ? content->payload.data : "NULL";
         g_assert_cmpint(content->committed_at, ==, SAMPLE_COMMIT_TIME);
         g_string_append_printf(yielded, "%s:%.20s", content->event_id.data,
                                content->defect ? content->defect->code : payload);
-        event_destroy(item.event);
+        event_destroy(event);
     }
     if (step == STEP_FAILED)
         g_string_append(yielded, error->code == ERROR_SCHEMA_CHANGED ? "!schema" : "!");

@@ -1,8 +1,8 @@
 // What random histories are too small or too unlikely to show.
 #include <malloc.h>
 
-#include "relay/checkpoints.h"
-#include "relay/ledger.h"
+#include "pipeline/checkpoints.h"
+#include "pipeline/ledger.h"
 
 static const Failure failure = {"produce", "REFUSED", "refused"};
 static Event *last_sent;
@@ -24,8 +24,8 @@ static Ledger *ledger_with(bool hold_on_poison)
 static Event *admit(Ledger *ledger, const char *aggregate)
 {
     Text key = text_of(aggregate);
-    Event *event = event_create(&(EventContent){
-        .event_id = text_of("e"), .aggregate_id = key, .aggregate_key = key, .key = key, .topic = text_of("t")});
+    Event *event = event_create(&(EventContent){.event_id = text_of("e"), .aggregate_id = key, .aggregate_key = key},
+                                &(Record){.key = key, .topic = text_of("t")});
     ledger_admit(ledger, event, SECOND);
     return event;
 }

@@ -18,7 +18,7 @@ static Event *map_row(const char *const *flags, Layout layout, ValueFormat forma
     g_autofree Value *values = g_new(Value, layout.count);
     for (size_t i = 0; i < layout.count; i++)
         values[i] = (Value){.text = text_of(row[i])};
-    return mapping_event(mapping, values, 1, (Text){0});
+    return event_from_row(&(Row){mapping, values, 1});
 }
 
 static Event *map_bare(uint32_t payload_type, ValueFormat format, const char *const *row)
@@ -29,8 +29,8 @@ static Event *map_bare(uint32_t payload_type, ValueFormat format, const char *co
 static void assert_headers(const Event *event, const char *expected)
 {
     g_autoptr(GString) all = g_string_new(NULL);
-    for (size_t i = 0; i < event->content.header_count; i++) {
-        Header header = event->content.headers[i];
+    for (size_t i = 0; i < event->record.header_count; i++) {
+        Header header = event->record.headers[i];
         g_string_append_printf(all, "%s=%s;", header.name, header.value.data ? header.value.data : "NULL");
     }
     g_assert_cmpstr(all->str, ==, expected);
@@ -40,8 +40,8 @@ static void test_the_stock_table(void)
 {
     g_autoptr(Event) event = map_row(WORDS("--topic", "{aggregate_type}.v1"), sample_table.layout, 0, sample_row);
     g_assert_null(event->content.defect);
-    g_assert_cmpstr(event->content.topic.data, ==, "order.v1");
-    g_assert_cmpstr(event->content.key.data, ==, "42");
+    g_assert_cmpstr(event->record.topic.data, ==, "order.v1");
+    g_assert_cmpstr(event->record.key.data, ==, "42");
     g_assert_cmpstr(event->content.payload.data, ==, "{\"total\": 5}");
     assert_headers(event,
                    "event_id=e1;aggregate_type=order;event_type=OrderPlaced;created_at=2027-01-02T03:04:05.678000Z;");
@@ -70,7 +70,7 @@ static void test_times(void)
         g_autoptr(Event) event =
             map_row(WORDS("--topic", "t"), LAYOUT(BARE_COLUMNS(TYPE_TEXT), {"created_at", TYPE_TIMESTAMPTZ}), 0,
                     WORDS("1", "a", "p", cases[i][0]));
-        g_assert_cmpstr(event->content.headers[1].value.data, ==, cases[i][1]);
+        g_assert_cmpstr(event->record.headers[1].value.data, ==, cases[i][1]);
     }
 }
 
@@ -129,10 +129,10 @@ static void test_json_keys(void)
 {
     const char **flags = WORDS("--topic", "t", "--key-format", "json");
     g_autoptr(Event) text = map_row(flags, LAYOUT(BARE_COLUMNS(TYPE_TEXT)), 0, WORDS("1", "a\"\\/\n\x1Fé😀", "p"));
-    g_assert_cmpstr(text->content.key.data, ==, "\"a\\\"\\\\/\\n\\u001Fé\\uD83D\\uDE00\"");
+    g_assert_cmpstr(text->record.key.data, ==, "\"a\\\"\\\\/\\n\\u001Fé\\uD83D\\uDE00\"");
     g_autoptr(Event) number =
         map_row(flags, LAYOUT({"id"}, {"aggregate_id", TYPE_INT8}, {"payload", TYPE_TEXT}), 0, WORDS("1", "42", "p"));
-    g_assert_cmpstr(number->content.key.data, ==, "42");
+    g_assert_cmpstr(number->record.key.data, ==, "42");
 }
 
 static void test_aggregates_are_told_apart(void)

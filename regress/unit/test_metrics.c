@@ -20,8 +20,8 @@ static void test_counters_keep_every_digit(void)
 static void test_what_is_unknown_is_absent(void)
 {
     g_assert_false(serves("outbox_dead_letters{"));
-    metric_set(metrics, METRIC_LETTERS_FAILED, 0);
-    metric_set(metrics, METRIC_LETTERS_HELD, 2);
+    metric_set(metrics, METRIC_DLQ_FAILED, 0);
+    metric_set(metrics, METRIC_DLQ_HELD, 2);
     g_assert_true(serves("# TYPE outbox_dead_letters gauge\n"
                          "outbox_dead_letters{slot=\"shop\",state=\"failed\"} 0\n"
                          "outbox_dead_letters{slot=\"shop\",state=\"held\"} 2\n"));

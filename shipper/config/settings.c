@@ -189,6 +189,20 @@ static bool apply_timeout(Settings *settings, const char *value, GError **error)
     return duration_parse(value, &settings->timeout, error);
 }
 
+static bool apply_stuck_buffer(Settings *settings, const char *value, GError **error)
+{
+    return size_parse(value, &settings->stuck_buffer, error);
+}
+
+static bool apply_max_connections(Settings *settings, const char *value, GError **error)
+{
+    guint64 count = 0;
+    if (!g_ascii_string_to_unsigned(value, 10, 3, 1000, &count, NULL))
+        return FAIL(error, ERROR_SETTINGS, "\"%s\" is not a number from 3 to 1000", value);
+    settings->max_connections = (guint)count;
+    return true;
+}
+
 static bool apply_listen(Settings *settings, const char *value, GError **error)
 {
     return address_parse(value, &settings->listen_host, &settings->listen_port, error);
@@ -226,18 +240,28 @@ static const Option options[] = {
     {"key-format", "FORMAT", "text, or json for the keys of Kafka Connect's JSON converter", apply_key_format,
      .fallback = "text"},
     {"retention", "DURATION", "how long delivered events stay in the table", apply_retention, .fallback = "7d"},
+    {"stuck-buffer", "SIZE", "memory for events that wait for a partition while others flow", apply_stuck_buffer,
+     .fallback = "64MB"},
+    {"max-connections", "COUNT", "the most connections to one broker", apply_max_connections, .fallback = "64"},
     {"listen", "ADDRESS", "where /metrics, /livez and /readyz are served", apply_listen, .fallback = "127.0.0.1:9745"},
     {"property", "NAME=VALUE", "a librdkafka property", apply_property, .letter = 'X', .repeats = true},
     {"properties", "FILE", "a file of librdkafka properties", apply_properties, .letter = 'F'},
     {"log-format", "FORMAT", "text or json", apply_log_format, .fallback = "text"},
     {"no-prefilter", NULL, "run, tail: have the plugin decode other tables too before it drops them",
      SWITCH(no_prefilter)},
+    {"no-cork", NULL, "run, tail: have the plugin send each frame at once, even in a backlog", SWITCH(no_cork)},
     {"no-upkeep", NULL, "run: leave partitions and pruning to the maintain command", SWITCH(no_upkeep)},
     {"allow-unlimited-wal", NULL, "init, check: accept an unlimited max_slot_wal_keep_size",
      SWITCH(allow_unlimited_wal)},
     {"ship-existing", NULL, "init: have the next run send the rows already in the table", SWITCH(ship_existing)},
     {"skip-existing", NULL, "init: send only new rows", SWITCH(skip_existing)},
     {"manage-partitions", NULL, "init: adopt your daily-partitioned table for upkeep", SWITCH(manage_partitions)},
+    {"prune-published", NULL, "init: let upkeep delete a polled table's published rows", SWITCH(prune_published)},
+    {"allow-unordered-recovery", NULL, "init: accept a table that cannot give the order of its rows",
+     SWITCH(allow_unordered_recovery)},
+    {"accept-changes", NULL, "init: accept another cluster, topic, key or headers", SWITCH(accept_changes)},
+    {"acknowledge-loss", NULL, "init: clear a report of possible loss, or give up a stream that cannot be decoded",
+     SWITCH(acknowledge_loss)},
     {"json", NULL, "status, dlq list: print JSON", SWITCH(json)},
     {"all", NULL, "dlq retry: every failed row; dlq list: resolved rows too", SWITCH(all)},
     {"timeout", "DURATION", "dlq retry: how long to wait without progress", apply_timeout, .fallback = "60s"},

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "clock.h"
+#include "config/topic_template.h"
 #include "error.h"
-#include "event/topic_template.h"
 
 #define DEFAULT_TABLE "public.outbox_events"
 #define NO_TOPIC "this command needs a topic; give --topic or set OUTBOX_TOPIC"
@@ -47,12 +47,15 @@ typedef struct {
     bool json_keys;
     Micros retention;
     Micros timeout;
+    size_t stuck_buffer;   // bytes
+    guint max_connections; // to one broker
     char *listen_host;
     uint16_t listen_port;
     char **properties;
     char *properties_path;
     bool json_logs;
     gboolean no_prefilter, no_upkeep, allow_unlimited_wal, ship_existing, skip_existing, manage_partitions;
+    gboolean no_cork, accept_changes, acknowledge_loss, prune_published, allow_unordered_recovery;
     gboolean json, all, force, version;
 } Settings;
 

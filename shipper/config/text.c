@@ -24,6 +24,16 @@ bool duration_parse(const char *text, Micros *duration, GError **error)
                 text);
 }
 
+bool size_parse(const char *text, size_t *size, GError **error)
+{
+    char *suffix = NULL;
+    guint64 count = g_ascii_isdigit(*text) ? g_ascii_strtoull(text, &suffix, 10) : 0;
+    if (count == 0 || count > 65536 || (!g_str_equal(suffix, "MB") && !g_str_equal(suffix, "GB")))
+        return FAIL(error, ERROR_SETTINGS, "\"%s\" is not a size; write it like 64MB or 1GB", text);
+    *size = (size_t)count << (*suffix == 'M' ? 20 : 30);
+    return true;
+}
+
 bool address_parse(const char *text, char **host, uint16_t *port, GError **error)
 {
     const char *colon = strrchr(text, ':');

@@ -6,6 +6,9 @@
 
 bool duration_parse(const char *text, Micros *duration, GError **error);
 
+// A number of megabytes or gigabytes, which are powers of 1024 as in PostgreSQL.
+bool size_parse(const char *text, size_t *size, GError **error);
+
 // Splits HOST:PORT, [IPv6]:PORT or :PORT. The caller frees the host.
 bool address_parse(const char *text, char **host, uint16_t *port, GError **error);
 

@@ -92,18 +92,18 @@ void client_forget_topic(Client *client, const char *name)
 
 rd_kafka_resp_err_t client_produce(Client *client, rd_kafka_topic_t *topic, int32_t partition, Event *event)
 {
-    const EventContent *content = &event->content;
-    rd_kafka_headers_t *headers = rd_kafka_headers_new(content->header_count);
-    for (size_t i = 0; i < content->header_count; i++) {
-        const Header *header = &content->headers[i];
+    const Record *record = &event->record;
+    Text value = event->content.payload;
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(record->header_count);
+    for (size_t i = 0; i < record->header_count; i++) {
+        const Header *header = &record->headers[i];
         rd_kafka_header_add(headers, header->name, -1, header->value.data, (ssize_t)header->value.length);
     }
     rd_kafka_resp_err_t code =
         rd_kafka_producev(client->handle, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_PARTITION(partition),
-                          RD_KAFKA_V_KEY(content->key.data, content->key.length),
-                          RD_KAFKA_V_VALUE((void *)content->payload.data, content->payload.length),
-                          RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_HEADERS(headers),
-                          RD_KAFKA_V_OPAQUE(event), RD_KAFKA_V_END);
+                          RD_KAFKA_V_KEY(record->key.data, record->key.length),
+                          RD_KAFKA_V_VALUE((void *)value.data, value.length), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+                          RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE(event), RD_KAFKA_V_END);
     if (code)
         rd_kafka_headers_destroy(headers);
     else

@@ -1,8 +1,8 @@
 // One librdkafka producer instance. Nothing here blocks.
 #pragma once
 
-#include "event/event.h"
 #include "kafka/properties.h"
+#include "record/event.h"
 
 typedef enum {
     // Sends at once and survives a rejection. Order is safe only with one event in flight per partition.

@@ -5,7 +5,7 @@
 //    A bulk client therefore sends a single event until that partition has acknowledged it.
 #include "kafka/producer.h"
 
-#include "kafka/fleet.h"
+#include "kafka/pool.h"
 #include "kafka/topic.h"
 #include "observe/log.h"
 
@@ -92,7 +92,7 @@ Micros producer_sated_until(const Producer *producer, size_t waiting_bytes)
     return enough && producer->rounds > 0 ? producer->round_finished + SATED_FOR : 0;
 }
 
-static void set_pending(Producer *producer, Lane *lane, bool pending)
+static void set_pending(Producer *producer, Partition *lane, bool pending)
 {
     if (pending == (lane->pending_link.data != NULL))
         return;
@@ -120,16 +120,16 @@ static Topic *topic_for(Producer *producer, const char *name)
 
 void producer_send(Producer *producer, Event *event)
 {
-    Topic *topic = topic_for(producer, event->content.topic.data);
-    Lane *lane = topic_route(topic, event);
+    Topic *topic = topic_for(producer, event->record.topic.data);
+    Partition *lane = topic_route(topic, event);
     topic->events++;
     set_pending(producer, lane, lane->unreported == 0);
 }
 
 void producer_recall(Event *event)
 {
-    g_queue_unlink(&event->lane->queue, &event->lane_link);
-    event->lane->topic->events--;
+    g_queue_unlink(&event->partition->queue, &event->partition_link);
+    event->partition->topic->events--;
 }
 
 static void follow_partition_count(Producer *producer, Topic *topic)
@@ -145,7 +145,7 @@ static void follow_partition_count(Producer *producer, Topic *topic)
 }
 
 // The round's undelivered events are back at the head of the queue.
-static void judge_failure(Producer *producer, Lane *lane, Micros now)
+static void judge_failure(Producer *producer, Partition *lane, Micros now)
 {
     Topic *topic = lane->topic;
     rd_kafka_resp_err_t code = lane->round_error;
@@ -171,7 +171,7 @@ static void judge_failure(Producer *producer, Lane *lane, Micros now)
     }
 }
 
-static void finish_round(Producer *producer, Lane *lane, Micros now)
+static void finish_round(Producer *producer, Partition *lane, Micros now)
 {
     Topic *topic = lane->topic;
     GList *link = NULL;
@@ -196,7 +196,7 @@ static void finish_round(Producer *producer, Lane *lane, Micros now)
     set_pending(producer, lane, lane->queue.head != NULL);
 }
 
-static void fail_round(Producer *producer, Lane *lane, rd_kafka_resp_err_t code)
+static void fail_round(Producer *producer, Partition *lane, rd_kafka_resp_err_t code)
 {
     // The bystanders of a rejection carry other codes, and may be reported first.
     if (!lane->round_error || as_poison(code))
@@ -209,14 +209,14 @@ static void on_report(void *context, const rd_kafka_message_t *report, Micros no
 {
     Producer *producer = context;
     Event *event = report->_private;
-    Lane *lane = event->lane;
+    Partition *lane = event->partition;
     if (report->err) {
         fail_round(producer, lane, report->err);
     } else if (report->offset < 0) {
         // librdkafka inferred this success from a later batch's, which is wrong if the broker had forgotten us.
         fail_round(producer, lane, RD_KAFKA_RESP_ERR__INCONSISTENT);
     } else {
-        g_queue_unlink(&lane->flight, &event->lane_link);
+        g_queue_unlink(&lane->flight, &event->partition_link);
         lane->topic->events--;
         producer->verdicts.delivered(producer->verdicts.context, event, now);
     }
@@ -227,7 +227,7 @@ static void on_report(void *context, const rd_kafka_message_t *report, Micros no
 }
 
 // An event that has failed before goes alone, since only a failure on its own counts against it.
-static guint batchable_events(Lane *lane, Micros now)
+static guint batchable_events(Partition *lane, Micros now)
 {
     size_t room = topic_round_limit(lane->topic, now);
     guint count = 0;
@@ -241,7 +241,7 @@ static guint batchable_events(Lane *lane, Micros now)
 }
 
 // Chooses the client, and returns how many events it gets.
-static guint plan_round(Producer *producer, Lane *lane, Micros now)
+static guint plan_round(Producer *producer, Partition *lane, Micros now)
 {
     Fleet *fleet = producer->fleet;
     lane->client = fleet->solo;
@@ -257,7 +257,7 @@ static guint plan_round(Producer *producer, Lane *lane, Micros now)
     return lane->primed_for == fleet->bulk->serial && now - lane->primed_at < PRIMING_LIFETIME ? count : 1;
 }
 
-static void start_round(Producer *producer, Lane *lane, Micros now)
+static void start_round(Producer *producer, Partition *lane, Micros now)
 {
     Topic *topic = lane->topic;
     guint count = plan_round(producer, lane, now);
@@ -289,12 +289,12 @@ static void start_round(Producer *producer, Lane *lane, Micros now)
 }
 
 // An unrouted event may have an earlier one of its aggregate in any lane, so those go first.
-static bool may_bounce(const Lane *lane)
+static bool may_bounce(const Partition *lane)
 {
     return lane->partition >= 0 || lane->topic->events == lane->queue.length;
 }
 
-static void serve_lane(Producer *producer, Lane *lane, Micros now)
+static void serve_lane(Producer *producer, Partition *lane, Micros now)
 {
     Topic *topic = lane->topic;
     if (producer_is_connected(producer) && topic_is_blocked(topic, now) && may_bounce(lane)) {
@@ -388,7 +388,7 @@ Micros producer_advance(Producer *producer, Micros now)
         follow_topics(producer);
     // A verdict can add lanes, always at the end; each lane gets one turn.
     for (guint turns = producer->pending.length; turns > 0 && producer->pending.head; turns--) {
-        Lane *lane = producer->pending.head->data;
+        Partition *lane = producer->pending.head->data;
         set_pending(producer, lane, false);
         serve_lane(producer, lane, now);
     }

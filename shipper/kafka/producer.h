@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "event/event.h"
+#include "record/event.h"
 
 // A verdict other than delivery is given only for an event with nothing else in flight on its partition.
 typedef struct {

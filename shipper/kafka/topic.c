@@ -18,7 +18,7 @@ Topic *topic_new(const char *name)
 {
     Topic *topic = g_new0(Topic, 1);
     topic->name = g_strdup(name);
-    topic->unrouted = (Lane){.topic = topic, .partition = -1};
+    topic->unrouted = (Partition){.topic = topic, .partition = -1};
     topic->round_limit = ROUND_BYTES;
     return topic;
 }
@@ -31,16 +31,16 @@ void topic_free(Topic *topic)
     g_free(topic);
 }
 
-Lane *topic_route(Topic *topic, Event *event)
+Partition *topic_route(Topic *topic, Event *event)
 {
-    Lane *lane = &topic->unrouted;
+    Partition *lane = &topic->unrouted;
     if (topic->routable) {
-        Text key = event->content.key;
+        Text key = event->record.key;
         lane =
             &topic->lanes[rd_kafka_msg_partitioner_murmur2(NULL, key.data, key.length, topic->lane_count, NULL, NULL)];
     }
-    event->lane = lane;
-    g_queue_push_tail_link(&lane->queue, &event->lane_link);
+    event->partition = lane;
+    g_queue_push_tail_link(&lane->queue, &event->partition_link);
     return lane;
 }
 
@@ -56,9 +56,9 @@ void topic_rebuild_lanes(Topic *topic)
     }
     topic->lane_count = topic->partition_count;
     topic->routable = true;
-    topic->lanes = g_renew(Lane, topic->lanes, (size_t)topic->lane_count);
+    topic->lanes = g_renew(Partition, topic->lanes, (size_t)topic->lane_count);
     for (int32_t i = 0; i < topic->lane_count; i++)
-        topic->lanes[i] = (Lane){.topic = topic, .partition = i};
+        topic->lanes[i] = (Partition){.topic = topic, .partition = i};
     while ((link = g_queue_pop_head_link(&events)))
         topic_route(topic, link->data);
 }

@@ -4,7 +4,7 @@
 #include "kafka/client.h"
 
 // The events bound for one partition. They go in rounds, and a round starts when the last is fully reported.
-typedef struct Lane {
+typedef struct Partition {
     struct Topic *topic;
     int32_t partition; // negative for the events that await the topic's metadata
     GQueue queue;
@@ -19,7 +19,7 @@ typedef struct Lane {
     Micros primed_at;
     Micros not_before;
     GList pending_link; // in the producer's queue of lanes with work if its data is set
-} Lane;
+} Partition;
 
 // The cluster's answer that a topic is missing or forbidden.
 typedef struct {
@@ -31,8 +31,8 @@ typedef struct {
 
 typedef struct Topic {
     char *name;
-    Lane unrouted;
-    Lane *lanes;
+    Partition unrouted;
+    Partition *lanes;
     int32_t lane_count;
     int32_t partition_count;
     bool routable;      // false from a change of the count until the lanes have followed it
@@ -49,7 +49,7 @@ Topic *topic_new(const char *name);
 void topic_free(Topic *topic);
 
 // Puts the event at the end of its lane, and returns the lane.
-Lane *topic_route(Topic *topic, Event *event);
+Partition *topic_route(Topic *topic, Event *event);
 
 // Brings the lanes in line with the partition count, and routes every queued event anew. No round may be under way,
 // and no lane may be listed as pending.

@@ -8,7 +8,8 @@
 #include "observe/log.h"
 
 typedef struct {
-    const Settings *settings;
+    const char *host;
+    uint16_t port;
     Metrics *metrics;
 } Server;
 
@@ -50,7 +51,6 @@ static void log_libevent(G_GNUC_UNUSED int severity, const char *message)
 static void *serve(void *data)
 {
     const Server *server = data;
-    const Settings *settings = server->settings;
     struct event_base *base = event_base_new();
     struct evhttp *http = evhttp_new(base);
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
@@ -60,18 +60,18 @@ static void *serve(void *data)
     evhttp_set_cb(http, "/metrics", serve_metrics, server->metrics);
     evhttp_set_cb(http, "/livez", serve_liveness, NULL);
     evhttp_set_cb(http, "/readyz", serve_readiness, server->metrics);
-    while (evhttp_bind_socket(http, settings->listen_host, settings->listen_port) != 0) {
-        log_line(LOG_WARNING, "cannot listen on %s:%u: %s; choose another address with --listen", settings->listen_host,
-                 settings->listen_port, g_strerror(errno));
+    while (evhttp_bind_socket(http, server->host, server->port) != 0) {
+        log_line(LOG_WARNING, "cannot listen on %s:%u: %s; choose another address with --listen", server->host,
+                 server->port, g_strerror(errno));
         g_usleep(2 * SECOND);
     }
     event_base_dispatch(base);
     return NULL;
 }
 
-void http_start(const Settings *settings, Metrics *metrics)
+void http_start(const char *host, uint16_t port, Metrics *metrics)
 {
     event_set_log_callback(log_libevent);
-    Server server = {settings, metrics};
+    Server server = {host, port, metrics};
     g_thread_unref(g_thread_new("http", serve, g_memdup2(&server, sizeof server)));
 }

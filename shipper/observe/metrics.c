@@ -15,14 +15,16 @@ static const struct {
     [METRIC_AGGREGATES_HELD] = {"aggregates_held", "Aggregates whose events go to outbox_dlq.", ""},
     [METRIC_RECOVERY_REMAINING] = {"recovery_events_remaining", "Events that the running recovery has yet to read.",
                                    ""},
+    [METRIC_STUCK_BYTES] = {"stuck_buffer_bytes", "Memory of the events that wait for a partition or a topic.", ""},
+    [METRIC_STUCK_LIMIT] = {"stuck_buffer_limit_bytes", "The size of that buffer, at which reading pauses.", ""},
     [METRIC_LEADER] = {"leader", "1 on the instance that ships.", ""},
     [METRIC_STALLED] = {"stream_stalled", "1 while events cannot flow; /readyz says why.", ""},
     [METRIC_POSTGRES_CONNECTED] = {"connected", "1 while the server answers.", ",server=\"postgres\""},
     [METRIC_KAFKA_CONNECTED] = {"connected", NULL, ",server=\"kafka\""},
     [METRIC_UPKEEP_FAILING] = {"upkeep_failing", "1 if the last pass of upkeep failed.", ""},
-    [METRIC_LETTERS_FAILED] = {"dead_letters", "Unresolved rows in outbox_dlq.", ",state=\"failed\""},
-    [METRIC_LETTERS_HELD] = {"dead_letters", NULL, ",state=\"held\""},
-    [METRIC_LETTERS_RETRYING] = {"dead_letters", NULL, ",state=\"retrying\""},
+    [METRIC_DLQ_FAILED] = {"dead_letters", "Unresolved rows in outbox_dlq.", ",state=\"failed\""},
+    [METRIC_DLQ_HELD] = {"dead_letters", NULL, ",state=\"held\""},
+    [METRIC_DLQ_RETRYING] = {"dead_letters", NULL, ",state=\"retrying\""},
     [METRIC_WAL_HELD] = {"slot_wal_held_bytes", "WAL that the slot keeps on disk.", ""},
     [METRIC_WAL_HEADROOM] = {"slot_wal_headroom_bytes", "WAL that may be written before the slot is lost.", ""},
     [METRIC_SLOT_LOST] = {"slot_lost", "1 from the loss of the slot until recovery has finished.", ""},
@@ -38,7 +40,7 @@ Metrics *metrics_new(const char *slot)
 {
     Metrics *metrics = g_new0(Metrics, 1);
     metrics->slot = g_strdup(slot);
-    for (Metric metric = METRIC_LETTERS_FAILED; metric < METRIC_COUNT; metric++)
+    for (Metric metric = METRIC_DLQ_FAILED; metric < METRIC_COUNT; metric++)
         metric_set(metrics, metric, METRIC_ABSENT);
     metrics->problem = g_strdup("starting");
     return metrics;

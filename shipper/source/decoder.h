@@ -1,4 +1,4 @@
-// Turns what an output plugin writes into events and positions. A decoder does no I/O.
+// Turns what an output plugin writes into rows and positions. A decoder does no I/O.
 #pragma once
 
 #include "source/source.h"
@@ -11,6 +11,7 @@ struct Decoder {
     Step (*next)(Decoder *decoder, Item *item, GError **error);
     void (*free)(Decoder *decoder);
     bool in_transaction;
+    uint32_t xid; // of the transaction in hand; 0 if its commit cannot be waiting for a standby
 };
 
 // Both borrow the settings and the table.

@@ -60,6 +60,7 @@ static bool feed(Decoder *base, Text message, GError **error)
         return malformed(error);
     decoder->frame = frame;
     base->in_transaction = true;
+    base->xid = frame->xid;
     return true;
 }
 
@@ -126,8 +127,8 @@ static Step next(Decoder *base, Item *item, GError **error)
     if ((row->n_columns > 0 && !adopt_columns(decoder, row, error)) ||
         (!read_values(decoder, row) && !malformed(error)))
         return STEP_FAILED;
-    item->event = mapping_event(decoder->mapping, decoder->values, frame->commit_time, (Text){0});
-    return STEP_EVENT;
+    item->row = (Row){decoder->mapping, decoder->values, frame->commit_time};
+    return STEP_ROW;
 }
 
 static void free_decoder(Decoder *base)

@@ -76,7 +76,7 @@ static void read_insert(PgoutputDecoder *decoder, Wire *wire)
         sound = kind == 't' || kind == 'n';
     }
     wire->overrun |= !sound;
-    decoder->step = STEP_EVENT;
+    decoder->step = STEP_ROW;
 }
 
 static bool feed(Decoder *base, Text message, GError **error)
@@ -87,6 +87,7 @@ static bool feed(Decoder *base, Text message, GError **error)
     case 'B':
         wire_bytes(&wire, 8); // where the commit record starts
         decoder->committed_at = (Micros)(wire_number(&wire, 8) + POSTGRES_EPOCH);
+        base->xid = (uint32_t)wire_number(&wire, 4);
         base->in_transaction = true;
         break;
     case 'C':
@@ -119,8 +120,7 @@ static Step next(Decoder *base, Item *item, G_GNUC_UNUSED GError **error)
     PgoutputDecoder *decoder = (PgoutputDecoder *)base;
     Step step = decoder->step;
     decoder->step = STEP_IDLE;
-    if (step == STEP_EVENT)
-        item->event = mapping_event(decoder->mapping, decoder->values, decoder->committed_at, (Text){0});
+    item->row = (Row){decoder->mapping, decoder->values, decoder->committed_at};
     item->position = decoder->end_lsn;
     return step;
 }

@@ -15,11 +15,13 @@ enum {
 typedef struct {
     Source base;
     Db *db;
-    const Lease *lease; // NULL when only watching
+    const char *slot;
+    int64_t epoch; // 0 when only watching
     RowReader *reader;
     char *select_sql;
     char *mark_sql;
-    GQueue ready;         // read, and not yet yielded
+    GQueue ready; // of PGresult: read, and not yet yielded
+    PGresult *yielded;
     GHashTable *underway; // the origins of rows that are read and not yet marked
     GPtrArray *settled;   // those of them to mark
     char *cursor;         // when watching
@@ -66,7 +68,7 @@ static bool mark_published(Poll *poll, GError **error)
     if (poll->settled->len == 0)
         return true;
     g_autofree char *origins = array_literal(poll->settled);
-    if (!db_run(poll->db, poll->mark_sql, PARAMS(poll->lease->settings->slot, poll->lease->epoch.text, origins), error))
+    if (!db_run(poll->db, poll->mark_sql, PARAMS(poll->slot, integer_digits(poll->epoch).text, origins), error))
         return false;
     for (guint i = 0; i < poll->settled->len; i++)
         g_hash_table_remove(poll->underway, poll->settled->pdata[i]);
@@ -74,14 +76,13 @@ static bool mark_published(Poll *poll, GError **error)
     return true;
 }
 
-static void keep_row(Poll *poll, const PGresult *row)
+static void keep_row(Poll *poll, PGresult *row)
 {
     const char *origin = db_text(row, 0, poll->reader->column_count);
-    double seconds = g_ascii_strtod(db_text(row, 0, poll->reader->column_count + 1), NULL);
-    Event *event = row_reader_event(poll->reader, row, (Micros)(MAX(seconds, 1) * SECOND), text_of(origin));
-    g_queue_push_tail(&poll->ready, event);
-    poll->batch_bytes += event->footprint;
-    if (poll->lease) {
+    g_queue_push_tail(&poll->ready, row);
+    for (int column = 0; column < PQnfields(row); column++)
+        poll->batch_bytes += (size_t)PQgetlength(row, 0, column);
+    if (poll->epoch) {
         g_hash_table_add(poll->underway, g_strdup(origin));
     } else {
         g_free(poll->cursor);
@@ -101,7 +102,7 @@ static bool request_batch(Poll *poll, GError **error)
     poll->batch_bytes = 0;
     poll->asked_at = g_get_monotonic_time();
     return rows_request(poll->db, poll->select_sql,
-                        PARAMS(poll->lease ? underway : poll->cursor, integer_digits(poll->batch).text), error);
+                        PARAMS(poll->epoch ? underway : poll->cursor, integer_digits(poll->batch).text), error);
 }
 
 static void plan_next_poll(Poll *poll, Micros now)
@@ -119,15 +120,15 @@ static void plan_next_poll(Poll *poll, Micros now)
 // adapts so that this is rare.
 static bool read_batch(Poll *poll, GError **error)
 {
-    Step step = STEP_EVENT;
-    while (step == STEP_EVENT) {
+    Step step = STEP_ROW;
+    while (step == STEP_ROW) {
         g_autoptr(PGresult) row = NULL;
         step = rows_fetch(poll->db, 0, &row, error);
         if (row && poll->ready.length == 0 && !layout_is_unchanged(poll, row))
             return FAIL(error, ERROR_FAILED, "the columns of %s have changed; looking at it again",
                         poll->reader->table->name);
         if (row && poll->batch_bytes < BATCH_BYTES)
-            keep_row(poll, row);
+            keep_row(poll, g_steal_pointer(&row));
     }
     Micros now = g_get_monotonic_time();
     if (step == STEP_END)
@@ -148,37 +149,48 @@ static Step next(Source *base, Item *item, GError **error)
     if (poll->asked_at && !read_batch(poll, error))
         return STEP_FAILED;
     // Nothing is yielded before the query has ended, as back-pressure would then keep its transaction open.
-    item->event = poll->asked_at ? NULL : g_queue_pop_head(&poll->ready);
-    base->in_transaction = item->event != NULL;
+    PQclear(poll->yielded);
+    PGresult *row = poll->yielded = poll->asked_at ? NULL : g_queue_pop_head(&poll->ready);
+    if (row) {
+        double seconds = g_ascii_strtod(db_text(row, 0, poll->reader->column_count + 1), NULL);
+        item->row = row_reader_read(poll->reader, row, (Micros)(MAX(seconds, 1) * SECOND),
+                                    text_of(db_text(row, 0, poll->reader->column_count)));
+    }
+    base->in_transaction = row != NULL;
     base->fd = poll->asked_at ? PQsocket(poll->db->conn) : -1;
-    base->wake_at = poll->asked_at ? g_get_monotonic_time() + POLL_INTERVAL : poll->next_poll;
-    return item->event ? STEP_EVENT : STEP_IDLE;
+    base->read_at = poll->asked_at ? g_get_monotonic_time() + POLL_INTERVAL : poll->next_poll;
+    return row ? STEP_ROW : STEP_IDLE;
 }
 
-static bool confirm(Source *base, G_GNUC_UNUSED Lsn stored, bool last, Micros now, GError **error)
+// Marking normally goes with the next query. This is for when reading has stopped.
+static bool attend(Source *base, Micros now, GError **error)
 {
     Poll *poll = (Poll *)base;
-    // Marking normally goes with the next query. This is for when reading has stopped.
-    if (!last && (poll->asked_at || now < MAX(poll->next_poll + 5 * POLL_INTERVAL, poll->next_mark)))
+    if (poll->asked_at || now < MAX(poll->next_poll + 5 * POLL_INTERVAL, poll->next_mark))
         return true;
-    if (poll->asked_at)
-        PQclear(db_finish(poll->db, NULL));
-    poll->asked_at = 0;
     poll->next_mark = now + 5 * POLL_INTERVAL;
     return mark_published(poll, error);
 }
 
-static void settled(Source *base, const Event *event)
+static bool finish(Source *base, GError **error)
 {
     Poll *poll = (Poll *)base;
-    if (event->content.origin.data)
-        g_ptr_array_add(poll->settled, g_strdup(event->content.origin.data));
+    if (poll->asked_at)
+        PQclear(db_finish(poll->db, NULL));
+    poll->asked_at = 0;
+    return mark_published(poll, error);
+}
+
+static void settled(Source *base, Text cursor)
+{
+    g_ptr_array_add(((Poll *)base)->settled, g_strdup(cursor.data));
 }
 
 static void close_poll(Source *base)
 {
     Poll *poll = (Poll *)base;
-    g_queue_clear_full(&poll->ready, (GDestroyNotify)event_destroy);
+    g_queue_clear_full(&poll->ready, (GDestroyNotify)PQclear);
+    PQclear(poll->yielded);
     g_hash_table_unref(poll->underway);
     g_ptr_array_unref(poll->settled);
     row_reader_free(poll->reader);
@@ -195,7 +207,7 @@ static Poll *poll_new(const Db *beside, const Settings *settings, const Table *t
     if (!db)
         return NULL;
     Poll poll = {
-        .base = {next, .close = close_poll, .fd = -1},
+        .base = {next, .close = close_poll, .fd = -1, .attend_at = NEVER},
         .db = db,
         .reader = row_reader_new(db, settings, table),
         .underway = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -205,22 +217,24 @@ static Poll *poll_new(const Db *beside, const Settings *settings, const Table *t
     return g_memdup2(&poll, sizeof poll);
 }
 
-Source *poll_open(Lease *lease, GError **error)
+Source *poll_open(const Db *beside, const Settings *settings, const Table *table, int64_t epoch, GError **error)
 {
-    Poll *poll = poll_new(lease->db, lease->settings, lease->table, error);
+    Poll *poll = poll_new(beside, settings, table, error);
     if (!poll)
         return NULL;
-    g_autofree char *origin = origin_sql(lease->table);
-    g_autofree char *published_at = table_column_sql(lease->table, ROLE_PUBLISHED_AT);
+    g_autofree char *origin = origin_sql(table);
+    g_autofree char *published_at = table_column_sql(table, ROLE_PUBLISHED_AT);
     g_autofree char *condition = g_strdup_printf("%s IS NULL AND %s <> ALL ($1::text[])", published_at, origin);
-    poll->lease = lease;
-    poll->base.confirm = confirm;
+    poll->slot = settings->slot;
+    poll->epoch = epoch;
+    poll->base.attend = attend;
+    poll->base.finish = finish;
     poll->base.settled = settled;
     poll->select_sql = select_sql(poll, origin, condition);
     poll->mark_sql = g_strdup_printf(
         "UPDATE %s SET %s = now() WHERE ctid = ANY (ARRAY(SELECT split_part(unnest($3::text[]), ' ', 1)::tid))"
         " AND %s = ANY ($3) AND (SELECT outbox.fence($1, $2))",
-        lease->table->name, published_at, origin);
+        table->name, published_at, origin);
     // Statistics lag behind a backlog, and would have each batch sort or scan all of it.
     g_autoptr(Source) source = &poll->base;
     return db_run(poll->db,

@@ -1,6 +1,6 @@
 #include "source/rows.h"
 
-#include "event/escape.h"
+#include "record/escape.h"
 
 typedef struct {
     int index;    // in the table's layout
@@ -84,7 +84,7 @@ Step rows_fetch(Db *db, Micros patience, PGresult **row, GError **error)
     g_autoptr(PGresult) result = PQgetResult(db->conn);
     if (PQresultStatus(result) == PGRES_SINGLE_TUPLE) {
         *row = g_steal_pointer(&result);
-        return STEP_EVENT;
+        return STEP_ROW;
     }
     if (PQresultStatus(result) != PGRES_TUPLES_OK) {
         db_fail(db, result, error);
@@ -107,11 +107,11 @@ static Value read_value(const PGresult *row, int column, const Selected *selecte
     return (Value){text_in(selected->scratch), VALUE_BAD_ENCODING};
 }
 
-Event *row_reader_event(RowReader *reader, const PGresult *row, Micros committed_at, Text origin)
+Row row_reader_read(RowReader *reader, const PGresult *row, Micros committed_at, Text cursor)
 {
     for (int column = 0; column < reader->column_count; column++) {
         const Selected *selected = &g_array_index(reader->columns, Selected, column);
         reader->values[selected->index] = read_value(row, column, selected);
     }
-    return mapping_event(reader->table->mapping, reader->values, committed_at, origin);
+    return (Row){reader->table->mapping, reader->values, committed_at, cursor};
 }

@@ -15,7 +15,8 @@ RowReader *row_reader_new(const Db *db, const Settings *settings, const Table *t
 void row_reader_free(RowReader *reader);
 
 bool rows_request(Db *db, const char *sql, Params params, GError **error);
-// STEP_EVENT with a row that the caller clears, STEP_IDLE if none came within `patience`, STEP_END or STEP_FAILED.
+// STEP_ROW with a row that the caller clears, STEP_IDLE if none came within `patience`, STEP_END or STEP_FAILED.
 Step rows_fetch(Db *db, Micros patience, PGresult **row, GError **error);
 
-Event *row_reader_event(RowReader *reader, const PGresult *row, Micros committed_at, Text origin);
+// The result borrows from `row` and from the reader.
+Row row_reader_read(RowReader *reader, const PGresult *row, Micros committed_at, Text cursor);

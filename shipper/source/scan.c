@@ -2,7 +2,6 @@
 // else is in the slot. Rows are chosen by their xmin alone, as neither a time nor an id follows commit order.
 #include "observe/log.h"
 #include "source/rows.h"
-#include "source/slot.h"
 
 #define UNSETTLED "outbox.may_be_unsettled(xmin, $1)"
 
@@ -14,7 +13,8 @@ typedef struct {
     Db *db;
     const Table *table;
     RowReader *reader;
-    Handover *handover;
+    PGresult *yielded;
+    int64_t *remaining;
     char *watermark; // NULL if every row is to be sent
     char *rows_sql;  // the table, as a FROM item
     bool counting;
@@ -82,7 +82,7 @@ static bool request_count(Scan *scan, GError **error)
 static bool request_rows(Scan *scan, const PGresult *count, GError **error)
 {
     scan->counting = false;
-    scan->handover->remaining = db_integer(count, 0, 0);
+    *scan->remaining = db_integer(count, 0, 0);
     log_line(LOG_INFO, "sending %s events from the table", db_text(count, 0, 0));
     const char *first = db_text(count, 0, 1);
     g_autofree char *column = table_order_column_sql(scan->table);
@@ -90,7 +90,7 @@ static bool request_rows(Scan *scan, const PGresult *count, GError **error)
     g_autofree char *order = table_order_sql(scan->table);
     g_autofree char *sql =
         g_strdup_printf("SELECT %s FROM %s WHERE " UNSETTLED " AND %s AND %s ORDER BY %s", scan->reader->select_list,
-                        scan->rows_sql, start, scan->handover->remaining ? "true" : "false", order);
+                        scan->rows_sql, start, *scan->remaining ? "true" : "false", order);
     return rows_request(scan->db, sql, PARAMS(scan->watermark, first), error);
 }
 
@@ -105,28 +105,28 @@ static Step next(Source *base, Item *item, GError **error)
         if (!count || !request_rows(scan, count, error))
             return STEP_FAILED;
     }
-    g_autoptr(PGresult) row = NULL;
-    Step step = rows_fetch(scan->db, 0, &row, error);
-    if (step == STEP_EVENT) {
-        item->event = row_reader_event(scan->reader, row, g_get_real_time(), (Text){0});
-        scan->handover->remaining--;
+    g_clear_pointer(&scan->yielded, PQclear);
+    Step step = rows_fetch(scan->db, 0, &scan->yielded, error);
+    if (step == STEP_ROW) {
+        item->row = row_reader_read(scan->reader, scan->yielded, g_get_real_time(), (Text){0});
+        --*scan->remaining;
     }
     return step;
 }
 
-static bool limit_pause(Source *base, G_GNUC_UNUSED Lsn stored, G_GNUC_UNUSED bool last, Micros now, GError **error)
+static bool limit_pause(Source *base, Micros now, GError **error)
 {
     Scan *scan = (Scan *)base;
     if (!scan->moved_at) {
         scan->moved_at = now;
-        base->wake_at = now + SECOND; // so that a slow query does not pass for a pause
+        base->read_at = now + SECOND; // so that a slow query does not pass for a pause
     }
     return now - scan->moved_at < LONGEST_PAUSE ||
            FAIL(error, ERROR_FAILED,
                 "the recovery has stood still for a minute; it lets go of the table, and starts again when it can");
 }
 
-static void note_progress(Source *base, G_GNUC_UNUSED const Event *event)
+static void note_progress(Source *base, G_GNUC_UNUSED Text cursor)
 {
     ((Scan *)base)->moved_at = 0;
 }
@@ -135,45 +135,31 @@ static void close_scan(Source *base)
 {
     Scan *scan = (Scan *)base;
     row_reader_free(scan->reader);
+    PQclear(scan->yielded);
     db_close(scan->db);
     g_free(scan->watermark);
     g_free(scan->rows_sql);
     g_free(scan);
 }
 
-static bool replace_slot(Scan *scan, Lease *lease, GError **error)
+Source *scan_open(const Db *beside, const Settings *settings, const Table *table, ScanBounds bounds, int64_t *remaining,
+                  GError **error)
 {
-    const Settings *settings = lease->settings;
-    g_autoptr(Db) replication = slot_connect(lease->db, settings, error);
-    if (!replication)
-        return false;
-    // Whatever has ended by now is visible to the snapshot, so this is the watermark once the scan is settled.
-    g_autoptr(PGresult) marks =
-        db_query(lease->db, "SELECT outbox.watermark($1), pg_snapshot_xmin(pg_current_snapshot())",
-                 PARAMS(settings->slot), error);
-    if (!marks || !slot_drop(lease->db, settings->slot, error))
-        return false;
-    g_autoptr(PGresult) slot = slot_create(replication, lease->db, settings, settings->slot, SLOT_EXPORTING, error);
-    if (!slot)
-        return false;
-    scan->watermark = g_strdup(db_text(marks, 0, 0));
-    *scan->handover = (Handover){db_lsn(slot, 0, 1), integer_digits(db_integer(marks, 0, 1)), 0};
-    return enter_snapshot(scan, db_text(slot, 0, 2), error);
-}
-
-Source *scan_open(Lease *lease, Handover *handover, GError **error)
-{
-    Db *db = db_connect_beside(lease->settings, lease->db, false, lease->db->timeout, error);
+    Db *db = db_connect_beside(settings, beside, false, beside->timeout, error);
     if (!db)
         return NULL;
     Scan *scan = g_new(Scan, 1);
     *scan = (Scan){
-        .base = {next, limit_pause, note_progress, close_scan, .fd = PQsocket(db->conn), .in_transaction = true},
+        .base = {next, note_progress, .attend = limit_pause, .close = close_scan, .fd = PQsocket(db->conn),
+                 .attend_at = NEVER, .in_transaction = true},
         .db = db,
-        .table = lease->table,
-        .reader = row_reader_new(db, lease->settings, lease->table),
-        .handover = handover,
+        .table = table,
+        .reader = row_reader_new(db, settings, table),
+        .watermark = g_strdup(bounds.watermark),
     };
+    scan->remaining = remaining;
     g_autoptr(Source) source = &scan->base;
-    return replace_slot(scan, lease, error) && request_count(scan, error) ? g_steal_pointer(&source) : NULL;
+    if (!enter_snapshot(scan, bounds.snapshot, error) || !request_count(scan, error))
+        return NULL;
+    return g_steal_pointer(&source);
 }

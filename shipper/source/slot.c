@@ -104,6 +104,7 @@ GPtrArray *slot_options(const Settings *settings, const Table *table)
     add_option(options, "version", g_strdup("1"));
     add_option(options, "table", g_strdup(table->name));
     add_option(options, "columns", requested_columns(settings));
+    add_option(options, "cork", g_strdup(settings->no_cork ? "off" : "on"));
     if (settings->no_prefilter)
         add_option(options, "prefilter", g_strdup("off"));
     return options;

@@ -1,7 +1,7 @@
 // Replication slots and the connections that use them.
 #pragma once
 
-#include "store/table.h"
+#include "record/table.h"
 
 // Opens a replication connection to the server of `db`. If the role's rights are to blame, the error says so.
 Db *slot_connect(Db *db, const Settings *settings, GError **error);

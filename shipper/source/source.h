@@ -1,36 +1,40 @@
-// A source yields events and positions, and is told what is settled.
+// A source yields rows, and is told which of them are settled. It knows nothing of leading, so any command can use one.
 #pragma once
 
-#include "store/lease.h"
+#include "record/table.h"
 
 typedef enum {
-    STEP_EVENT,
-    STEP_POSITION, // every event before it has been yielded
-    STEP_IDLE,     // nothing until the descriptor is readable or wake_at has come
+    STEP_ROW,
+    STEP_POSITION, // every row before it has been yielded
+    STEP_IDLE,     // nothing until `fd` is readable or `read_at` has come
     STEP_END,
     STEP_FAILED,
 } Step;
 
 typedef struct {
-    Event *event; // the caller owns it
+    Row row;
     Lsn position;
 } Item;
 
 typedef struct Source Source;
 
+// Only `finish` may wait for a server. All but `next` and `close` are optional.
 struct Source {
     Step (*next)(Source *source, Item *item, GError **error);
-    // Optional. Call it by wake_at, and whenever the stored position moves, even while not reading. With `last` it
-    // leaves nothing for later.
-    bool (*confirm)(Source *source, Lsn stored, bool last, Micros now, GError **error);
-    // Optional.
-    void (*settled)(Source *source, const Event *event);
+    // The row with this cursor is settled.
+    void (*settled)(Source *source, Text cursor);
+    // Everything up to this position is settled, and that is stored.
+    void (*confirm)(Source *source, Lsn position);
+    // Tends the connection, whether or not rows are being read. Call it at each turn of a loop, and by `attend_at`.
+    bool (*attend)(Source *source, Micros now, GError **error);
+    // Tells the server all that is settled. Call it once, before closing.
+    bool (*finish)(Source *source, GError **error);
     void (*close)(Source *source);
 
     int fd; // negative if there is none to wait for
-    Micros wake_at;
+    Micros read_at;
+    Micros attend_at;
     bool in_transaction; // stopping here would repeat events
-    int walsender_pid;   // 0 unless it streams
 };
 
 static inline void source_close(Source *source)
@@ -40,24 +44,23 @@ static inline void source_close(Source *source)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_close)
 
-// A source borrows the settings, the table and the lease that it is opened with.
+// A source borrows the settings and the table. It connects to the same server as `beside`.
 
 // Streams a slot from a position, through the plugin or pgoutput. Takes over the replication connection.
 Source *stream_open(Db *replication, const Settings *settings, const Table *table, const char *slot, Lsn start,
                     GError **error);
 
-// Where streaming goes on once a scan's events are settled.
+// Which rows a scan yields.
 typedef struct {
-    Lsn position;
-    Digits watermark;
-    int64_t remaining; // rows still to read
-} Handover;
+    const char *snapshot;  // those that this exported snapshot sees; it need only outlive scan_open
+    const char *watermark; // and whose transaction is not below this one; NULL for all
+} ScanBounds;
 
-// Replaces the slot, and reads the rows that were committed before the new one and may be unsettled. It blocks until
-// open transactions have ended, keeping the lease alive meanwhile. It goes on updating `handover`.
-Source *scan_open(Lease *lease, Handover *handover, GError **error);
+// Reads the table once, in order. Keeps `remaining` at the number of rows that are still to be yielded.
+Source *scan_open(const Db *beside, const Settings *settings, const Table *table, ScanBounds bounds, int64_t *remaining,
+                  GError **error);
 
-// Reads unpublished rows, and marks them published once they are settled.
-Source *poll_open(Lease *lease, GError **error);
+// Reads unpublished rows, and marks them published once they are settled, for as long as the slot has this epoch.
+Source *poll_open(const Db *beside, const Settings *settings, const Table *table, int64_t epoch, GError **error);
 // Reads rows that sort after the last one there is now, and marks nothing. It can miss a late commit.
 Source *poll_watch(const Db *beside, const Settings *settings, const Table *table, GError **error);

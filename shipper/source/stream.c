@@ -21,7 +21,7 @@ typedef struct {
     Decoder *decoder;
     char *message; // libpq's buffer, which the decoder may still refer to
     Lsn confirmed;
-    Micros status_at;
+    Lsn reported;
     ServerMessage latest;
     Micros nap_until;
     bool over_tcp;
@@ -40,7 +40,7 @@ static void schedule(Stream *stream, Micros now)
 {
     bool napping = now < stream->nap_until;
     stream->base.fd = napping ? -1 : PQsocket(stream->db->conn);
-    stream->base.wake_at = napping ? MIN(stream->status_at, stream->nap_until) : stream->status_at;
+    stream->base.read_at = napping ? stream->nap_until : NEVER;
 }
 
 static bool socket_has_more(const Stream *stream)
@@ -83,9 +83,9 @@ static Step next(Source *base, Item *item, GError **error)
     for (;;) {
         Step step = decoder->next(decoder, item, error);
         base->in_transaction = decoder->in_transaction;
-        if (step == STEP_EVENT)
+        if (step == STEP_ROW)
             stream->gulping = stream->over_tcp && stream->latest.payload.length < SMALL_MESSAGE_BYTES &&
-                              item->event->content.committed_at < stream->latest.sent_at - BEHIND;
+                              item->row.committed_at < stream->latest.sent_at - BEHIND;
         if (step != STEP_IDLE)
             return step;
         int length = fetch_message(stream, error);
@@ -101,7 +101,7 @@ static Step next(Source *base, Item *item, GError **error)
             return STEP_FAILED;
         stream->latest = message;
         if (message.wants_reply)
-            base->wake_at = stream->status_at = 0;
+            base->attend_at = 0;
         // Every commit before a keepalive's position has been sent, so following it lets a quiet outbox free WAL.
         if (message.is_keepalive && !decoder->in_transaction) {
             item->position = message.wal_end;
@@ -110,24 +110,38 @@ static Step next(Source *base, Item *item, GError **error)
     }
 }
 
-static bool confirm(Source *base, Lsn stored, bool last, Micros now, GError **error)
+static void confirm(Source *base, Lsn position)
 {
-    Stream *stream = (Stream *)base;
-    bool due = now >= stream->status_at;
-    bool sending = due || last || stored != stream->confirmed;
-    stream->status_at = sending ? now + STATUS_INTERVAL : stream->status_at;
-    schedule(stream, now);
-    if (!sending)
-        return true;
+    ((Stream *)base)->confirmed = position;
+}
+
+static bool send_status(Stream *stream, bool wants_reply, GError **error)
+{
     char status[STATUS_MESSAGE_SIZE];
-    // While it works through WAL that has no events, the server tells how far it has come only when asked.
-    status_message_build(status, stored, g_get_real_time(), stream->starved && due && !last);
-    stream->confirmed = stored;
+    status_message_build(status, stream->confirmed, g_get_real_time(), wants_reply);
+    stream->reported = stream->confirmed;
     if (PQputCopyData(stream->db->conn, status, sizeof status) < 0 || PQflush(stream->db->conn) < 0)
         return db_fail(stream->db, NULL, error);
+    return true;
+}
+
+static bool attend(Source *base, Micros now, GError **error)
+{
+    Stream *stream = (Stream *)base;
+    bool due = now >= base->attend_at;
+    if (!due && stream->confirmed == stream->reported)
+        return true;
+    base->attend_at = now + STATUS_INTERVAL;
+    // While it works through WAL that has no events, the server tells how far it has come only when asked.
+    return send_status(stream, stream->starved && due, error);
+}
+
+static bool finish(Source *base, GError **error)
+{
+    if (!send_status((Stream *)base, false, error))
+        return false;
     // Closing with unread input resets the connection, so the server is given a moment to take the last word.
-    if (last)
-        g_usleep(20 * MILLISECOND);
+    g_usleep(20 * MILLISECOND);
     return true;
 }
 
@@ -165,8 +179,7 @@ Source *stream_open(Db *replication, const Settings *settings, const Table *tabl
     }
     ValueFormat format = db_passes_any_bytes(replication) ? VALUES_UNCHECKED : VALUES_PLAIN;
     Stream stream = {
-        .base = {next, confirm, .close = close_stream, .fd = PQsocket(replication->conn),
-                 .walsender_pid = PQbackendPID(replication->conn)},
+        .base = {next, NULL, confirm, attend, finish, close_stream, .fd = PQsocket(replication->conn)},
         .db = replication,
         .over_tcp = *PQhostaddr(replication->conn) != '\0',
         .decoder = settings->source == SOURCE_PGOUTPUT ? pgoutput_decoder_new(settings, table, format)

@@ -1,7 +1,10 @@
 // PostgreSQL's replication messages, read with bounds checks.
 #pragma once
 
-#include "event/event.h"
+#include <stdbool.h>
+
+#include "bytes.h"
+#include "clock.h"
 
 // PostgreSQL counts microseconds from the year 2000.
 #define POSTGRES_EPOCH (946684800 * SECOND)

@@ -1,0 +1,24 @@
+// One function per command. Results go to standard output; a failure is returned for main to log.
+#pragma once
+
+#include "leader/health.h"
+
+// How long a statement of a command that an operator runs may take.
+#define COMMAND_TIMEOUT (10 * MINUTE)
+
+#define DLQ_OPERANDS "list | show ID | retry (ID... | --all) | discard ID..."
+
+bool command_init(const Settings *settings, GError **error);
+bool command_run(const Settings *settings, GError **error);
+bool command_check(const Settings *settings, GError **error);
+bool command_status(const Settings *settings, GError **error);
+bool command_tail(const Settings *settings, GError **error);
+bool command_dlq(const Settings *settings, GError **error);
+bool command_drop(const Settings *settings, GError **error);
+
+// Connects to a database that init has set up.
+Db *command_connect(const Settings *settings, Micros timeout, GError **error);
+
+void print_json(const json_t *value, size_t flags);
+// Prints one line, with control characters escaped.
+void say(const char *format, ...) G_GNUC_PRINTF(1, 2);

@@ -1,0 +1,3 @@
+-- Reading the users' own tables.
+
+INSERT INTO outbox.migrations (version) VALUES (9);
