@@ -10,7 +10,7 @@
 static bool slot_has_events(Db *db, const Settings *settings, const Table *table, const Registration *registration,
                             bool *any, GError **error)
 {
-    g_autoptr(GPtrArray) options = slot_options(settings, table);
+    g_autoptr(GPtrArray) options = slot_options(settings, table, settings->no_prefilter);
     g_autofree char *array = array_literal(options);
     return db_run(db, "SELECT pg_replication_slot_advance($1, $2)",
                   PARAMS(settings->slot, lsn_digits(registration->position).text), error) &&

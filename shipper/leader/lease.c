@@ -14,7 +14,8 @@ static const char take_sql[] =
     " SET epoch = epoch + 1, recovering = recovering OR $4, outbox_table = $3::text::regclass, table_name = $3,"
     "     coverage = (outbox.coverage($3::text, $2::text, $1::text)).fingerprint"
     " WHERE slot = $1"
-    " RETURNING epoch, position, screen_until, recovering, EXISTS (SELECT FROM public.outbox_dlq WHERE slot = $1)";
+    " RETURNING epoch, position, screen_until, recovering, EXISTS (SELECT FROM public.outbox_dlq WHERE slot = $1),"
+    "           coalesce(kafka_cluster, '')";
 
 bool lease_try_lock(Db *db, const Settings *settings, bool *locked, GError **error)
 {
@@ -82,9 +83,11 @@ bool lease_take(Lease *lease, Db *db, const Settings *settings, const Table *tab
         .position = db_lsn(taken, 0, 1),
         .screen_until = db_lsn(taken, 0, 2),
         .recovering = db_bool(taken, 0, 3),
-        .has_letters = db_bool(taken, 0, 4),
+        .no_prefilter = settings->no_prefilter,
+        .has_dead_letters = db_bool(taken, 0, 4),
         .slot_lost = loss != NULL,
     };
+    g_strlcpy(lease->kafka_cluster, db_text(taken, 0, 5), sizeof lease->kafka_cluster);
     return true;
 }
 

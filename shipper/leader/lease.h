@@ -17,9 +17,11 @@ typedef struct {
     const Settings *settings;
     const Table *table;
     Digits epoch;
-    Lsn position;     // as stored
-    Lsn screen_until; // events up to here may already have a dead letter
-    bool has_letters;
+    Lsn position;            // as stored
+    Lsn screen_until;        // events up to here may already have a dead letter
+    char kafka_cluster[128]; // the id of the cluster that the slot has delivered to; empty if any will do
+    bool no_prefilter;       // by option, or to get past a decoding error
+    bool has_dead_letters;
     bool recovering;
     bool slot_lost; // the reason for recovering, as opposed to --ship-existing
 } Lease;

@@ -31,7 +31,8 @@ static Source *open_stream(Lease *lease, int *walsender_pid, GError **error)
     Db *replication = slot_connect(lease->db, settings, error);
     *walsender_pid = replication ? PQbackendPID(replication->conn) : 0;
     g_autoptr(Source) source =
-        replication ? stream_open(replication, settings, lease->table, settings->slot, lease->position, error) : NULL;
+        replication ? stream_resume(replication, settings, lease->table, lease->position, lease->no_prefilter, error)
+                    : NULL;
     // Asked only now that the slot is ours: the server silently starts from the slot's position if that is later.
     bool intact = false;
     if (!source || !db_ask(lease->db, "SELECT confirmed_flush_lsn <= $2 FROM pg_replication_slots WHERE slot_name = $1",
@@ -68,7 +69,7 @@ bool intake_open(Intake *intake, GError **error)
         if (intake->source)
             log_line(LOG_INFO, "streaming %s by polling", lease->table->name);
     } else if (lease->recovering) {
-        intake->screening = lease->has_letters;
+        intake->screening = lease->has_dead_letters;
         intake->source = recovery_begin(lease, &intake->handover, error);
         metric_add(intake->metrics, METRIC_RECOVERIES, intake->source && lease->slot_lost);
     } else {

@@ -93,7 +93,7 @@ static void add_option(GPtrArray *options, const char *name, char *value)
     g_ptr_array_add(options, value);
 }
 
-GPtrArray *slot_options(const Settings *settings, const Table *table)
+GPtrArray *slot_options(const Settings *settings, const Table *table, bool no_prefilter)
 {
     GPtrArray *options = g_ptr_array_new_with_free_func(g_free);
     if (settings->source == SOURCE_PGOUTPUT) {
@@ -105,7 +105,7 @@ GPtrArray *slot_options(const Settings *settings, const Table *table)
     add_option(options, "table", g_strdup(table->name));
     add_option(options, "columns", requested_columns(settings));
     add_option(options, "cork", g_strdup(settings->no_cork ? "off" : "on"));
-    if (settings->no_prefilter)
+    if (no_prefilter)
         add_option(options, "prefilter", g_strdup("off"));
     return options;
 }

@@ -23,7 +23,7 @@ bool slot_drop(Db *db, const char *name, GError **error);
 const char *slot_plugin(const Settings *settings);
 
 // What to pass the plugin: names and values by turns. The caller frees the array.
-GPtrArray *slot_options(const Settings *settings, const Table *table);
+GPtrArray *slot_options(const Settings *settings, const Table *table, bool no_prefilter);
 
 // Adds the remedy to an error from creating or reading a slot.
 void slot_explain(GError **error);

@@ -49,6 +49,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_close)
 // Streams a slot from a position, through the plugin or pgoutput. Takes over the replication connection.
 Source *stream_open(Db *replication, const Settings *settings, const Table *table, const char *slot, Lsn start,
                     GError **error);
+// The same for the slot of --slot. `no_prefilter` stands in for that option.
+Source *stream_resume(Db *replication, const Settings *settings, const Table *table, Lsn start, bool no_prefilter,
+                      GError **error);
 
 // Which rows a scan yields.
 typedef struct {

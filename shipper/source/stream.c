@@ -154,9 +154,9 @@ static void close_stream(Source *base)
     g_free(stream);
 }
 
-static char *start_command(const Settings *settings, const Table *table, const char *slot, Lsn start)
+static char *start_command(const Settings *settings, const Table *table, const char *slot, Lsn start, bool no_prefilter)
 {
-    g_autoptr(GPtrArray) options = slot_options(settings, table);
+    g_autoptr(GPtrArray) options = slot_options(settings, table, no_prefilter);
     GString *command = g_string_new(NULL);
     g_string_printf(command, "START_REPLICATION SLOT \"%s\" LOGICAL %s (", slot, lsn_digits(start).text);
     for (guint i = 0; i < options->len; i += 2) {
@@ -168,10 +168,9 @@ static char *start_command(const Settings *settings, const Table *table, const c
     return g_string_free(g_string_append_c(command, ')'), FALSE);
 }
 
-Source *stream_open(Db *replication, const Settings *settings, const Table *table, const char *slot, Lsn start,
-                    GError **error)
+static Source *start_stream(Db *replication, const Settings *settings, const Table *table, const char *command,
+                            GError **error)
 {
-    g_autofree char *command = start_command(settings, table, slot, start);
     if (!db_run(replication, command, NO_PARAMS, error)) {
         slot_explain(error);
         db_close(replication);
@@ -186,4 +185,18 @@ Source *stream_open(Db *replication, const Settings *settings, const Table *tabl
                                                        : frame_decoder_new(settings, table),
     };
     return g_memdup2(&stream, sizeof stream);
+}
+
+Source *stream_open(Db *replication, const Settings *settings, const Table *table, const char *slot, Lsn start,
+                    GError **error)
+{
+    g_autofree char *command = start_command(settings, table, slot, start, settings->no_prefilter);
+    return start_stream(replication, settings, table, command, error);
+}
+
+Source *stream_resume(Db *replication, const Settings *settings, const Table *table, Lsn start, bool no_prefilter,
+                      GError **error)
+{
+    g_autofree char *command = start_command(settings, table, settings->slot, start, no_prefilter);
+    return start_stream(replication, settings, table, command, error);
 }
