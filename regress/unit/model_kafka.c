@@ -5,7 +5,7 @@
 static const Failure refused = {"produce", "REFUSED", "the broker refused the record"};
 static const Failure missing = {"topic", "MISSING", "the topic does not exist"};
 
-TopicAccess producer_topic_access(G_GNUC_UNUSED const Producer *producer, const char *topic, G_GNUC_UNUSED Micros now)
+TopicAccess producer_topic_access(G_GNUC_UNUSED Producer *producer, const char *topic, G_GNUC_UNUSED Micros now)
 {
     return world.topics[g_ascii_digit_value(*topic)];
 }

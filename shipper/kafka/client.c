@@ -111,6 +111,14 @@ rd_kafka_resp_err_t client_produce(Client *client, rd_kafka_topic_t *topic, int3
     return code;
 }
 
+char *client_cluster_id(const Client *client)
+{
+    char *id = rd_kafka_clusterid(client->handle, 0);
+    char *copy = g_strdup(id);
+    rd_kafka_mem_free(client->handle, id);
+    return copy;
+}
+
 bool client_is_dead(const Client *client)
 {
     return rd_kafka_fatal_error(client->handle, NULL, 0) != RD_KAFKA_RESP_ERR_NO_ERROR;

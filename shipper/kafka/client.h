@@ -32,6 +32,9 @@ void client_forget_topic(Client *client, const char *name);
 // The event is copied, and is the opaque of its report.
 rd_kafka_resp_err_t client_produce(Client *client, rd_kafka_topic_t *topic, int32_t partition, Event *event);
 
+// NULL until the client has had metadata. The caller frees it.
+char *client_cluster_id(const Client *client);
+
 bool client_is_dead(const Client *client);
 // Makes the client report its events as failed. Repeat it until none is unreported.
 void client_purge(Client *client);

@@ -37,6 +37,20 @@ Client *probe_connect(const rd_kafka_conf_t *properties, GError **error)
                      reason);
 }
 
+char *probe_cluster_id(Client *client, GError **error)
+{
+    const rd_kafka_metadata_t *metadata = NULL;
+    char *id = client_cluster_id(client);
+    if (id)
+        return id;
+    rd_kafka_resp_err_t code = rd_kafka_metadata(client->handle, 1, NULL, &metadata, PROBE_TIMEOUT_MS);
+    if (code)
+        return FAIL_NULL(error, ERROR_FAILED, "cannot ask Kafka for its cluster id: %s", rd_kafka_err2str(code));
+    rd_kafka_metadata_destroy(metadata);
+    id = client_cluster_id(client);
+    return id ? id : g_strdup("");
+}
+
 bool probe_topic(Client *client, const char *name, GError **error)
 {
     const rd_kafka_metadata_t *metadata = NULL;

@@ -6,6 +6,9 @@
 // A client that has reached a broker. The caller frees it.
 Client *probe_connect(const rd_kafka_conf_t *properties, GError **error);
 
+// The id is empty if the cluster has none. The caller frees it.
+char *probe_cluster_id(Client *client, GError **error);
+
 // Fails unless the topic exists, may be described, and has every partition led and fully replicated.
 bool probe_topic(Client *client, const char *name, GError **error);
 

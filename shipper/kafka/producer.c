@@ -15,10 +15,7 @@
 #define SLOW_ROUND (3 * SECOND)
 #define TOPIC_IDLE_LIMIT (10 * MINUTE)
 
-// Enough for full batches. Reading further ahead only pushes events out of the processor's cache.
-#define LEAST_APPETITE ((size_t)2 << 20)
-#define APPETITE_PER_ROUND ((size_t)160 << 10)
-#define SATED_FOR (10 * MILLISECOND)
+#define READ_AHEAD ((size_t)12 << 20)
 
 struct Producer {
     Verdicts verdicts;
@@ -32,6 +29,7 @@ struct Producer {
     Lookup *lookup;
     bool lookup_wanted;
     Micros next_lookup;
+    char *cluster_id, *required_cluster;
     Micros silent_since; // 0 while the cluster answers
 };
 
@@ -73,6 +71,8 @@ void producer_free(Producer *producer)
     g_clear_pointer(&producer->lookup, lookup_free);
     fleet_free(producer->fleet);
     g_hash_table_unref(producer->topics);
+    g_free(producer->cluster_id);
+    g_free(producer->required_cluster);
     g_free(producer);
 }
 
@@ -86,10 +86,26 @@ bool producer_is_connected(const Producer *producer)
     return producer->silent_since == 0;
 }
 
-Micros producer_sated_until(const Producer *producer, size_t waiting_bytes)
+size_t producer_read_ahead(G_GNUC_UNUSED const Producer *producer, G_GNUC_UNUSED Micros now)
 {
-    bool enough = waiting_bytes >= MAX(LEAST_APPETITE, producer->rounds * APPETITE_PER_ROUND);
-    return enough && producer->rounds > 0 ? producer->round_finished + SATED_FOR : 0;
+    return READ_AHEAD;
+}
+
+const char *producer_cluster_id(const Producer *producer)
+{
+    return producer->cluster_id;
+}
+
+void producer_require_cluster(Producer *producer, const char *id)
+{
+    g_free(producer->required_cluster);
+    producer->required_cluster = id && *id ? g_strdup(id) : NULL;
+}
+
+static bool is_wrong_cluster(const Producer *producer)
+{
+    return producer->cluster_id && producer->required_cluster &&
+           !g_str_equal(producer->cluster_id, producer->required_cluster);
 }
 
 static void set_pending(Producer *producer, Partition *lane, bool pending)
@@ -342,6 +358,10 @@ static void learn(Producer *producer, const rd_kafka_metadata_t *metadata, Micro
         producer->next_lookup = now + ERROR_BACKOFF;
         return;
     }
+    if (!producer->cluster_id && producer->fleet->solo)
+        producer->cluster_id = client_cluster_id(producer->fleet->solo);
+    if (is_wrong_cluster(producer))
+        return;
     producer->silent_since = 0;
     for (int i = 0; i < metadata->topic_cnt; i++) {
         Topic *topic = g_hash_table_lookup(producer->topics, metadata->topics[i].topic);
@@ -419,6 +439,11 @@ char *producer_trouble(const Producer *producer, Micros now)
 {
     const char *last_error = producer->fleet->last_error;
     const char *brokers = producer->fleet->settings->brokers;
+    if (is_wrong_cluster(producer))
+        return g_strdup_printf(
+            "the brokers are another Kafka cluster (%s) than the slot has delivered to (%s); correct "
+            "--brokers, or run `outbox-shipper init --accept-changes`",
+            producer->cluster_id, producer->required_cluster);
     if (producer->silent_since && now - producer->silent_since > SECOND)
         return g_strdup_printf("waiting for Kafka%s%s: %s", brokers ? " at " : "", brokers ? brokers : "",
                                last_error ? last_error : "no broker answers; check --brokers");
@@ -431,10 +456,10 @@ char *producer_trouble(const Producer *producer, Micros now)
     return trouble;
 }
 
-TopicAccess producer_topic_access(const Producer *producer, const char *name, Micros now)
+TopicAccess producer_topic_access(Producer *producer, const char *name, Micros now)
 {
-    const Topic *topic = g_hash_table_lookup(producer->topics, name);
-    if (!topic || !topic->denial.held)
-        return TOPIC_OPEN;
+    const Topic *topic = topic_for(producer, name);
+    if (!topic->denial.held)
+        return topic->denial.failure || topic->partition_count == 0 ? TOPIC_UNKNOWN : TOPIC_OPEN;
     return topic_is_blocked(topic, now) ? TOPIC_BLOCKED : TOPIC_PROBING;
 }

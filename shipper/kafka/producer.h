@@ -5,18 +5,23 @@
 #include "config/settings.h"
 #include "record/event.h"
 
-// A verdict other than delivery is given only for an event with nothing else in flight on its partition.
+// `rejected` and `topic_held` are given only for an event with nothing else in flight on its partition.
 typedef struct {
     void (*delivered)(void *context, Event *event, Micros now);
     void (*rejected)(void *context, Event *event, const Failure *failure, Micros now);
     void (*topic_held)(void *context, Event *event, const Failure *failure, Micros now);
+    // The event waits for a partition that is down, or for a topic that is denied but not yet blocked, while the
+    // cluster otherwise answers. It stays here and still gets one of the verdicts above. Given from producer_advance,
+    // at most once for each producer_send. It may not call the producer.
+    void (*stuck)(void *context, Event *event);
     void *context;
 } Verdicts;
 
 typedef enum {
-    TOPIC_OPEN,    // not held
-    TOPIC_PROBING, // held, but the next event will be let through to test it
+    TOPIC_OPEN,
+    TOPIC_PROBING, // blocked, but the next event will be let through to test it
     TOPIC_BLOCKED,
+    TOPIC_UNKNOWN, // the cluster has not answered for it yet, or has not denied it for long enough to count
 } TopicAccess;
 
 typedef struct Producer Producer;
@@ -35,12 +40,17 @@ void producer_receive(Producer *producer, Micros now);
 // Starts whatever can start, and returns when to be called again at the latest.
 Micros producer_advance(Producer *producer, Micros now);
 
-// Until when more events would not speed it up, given how many bytes of them wait. That time soon passes if Kafka is
-// far away or a partition is stuck, since then more do help.
-Micros producer_sated_until(const Producer *producer, size_t waiting_bytes);
+// How many bytes (footprints) of events to keep in hand, not counting those that are stuck or in back-off.
+size_t producer_read_ahead(const Producer *producer, Micros now);
+
+// NULL until a broker has told it. From then on the producer sends to no other cluster.
+const char *producer_cluster_id(const Producer *producer);
+// Nothing is sent to a cluster with another id, and producer_trouble says so. NULL or "" requires none.
+void producer_require_cluster(Producer *producer, const char *id);
 
 bool producer_is_connected(const Producer *producer);
 // Why events are not getting through; NULL if they are. The caller frees it.
 char *producer_trouble(const Producer *producer, Micros now);
 
-TopicAccess producer_topic_access(const Producer *producer, const char *topic, Micros now);
+// Starts to follow a topic that is new to the producer.
+TopicAccess producer_topic_access(Producer *producer, const char *topic, Micros now);

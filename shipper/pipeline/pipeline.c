@@ -66,6 +66,10 @@ static void on_topic_held(void *relay, Event *event, const Failure *failure, Mic
     ledger_topic_held(((Relay *)relay)->ledger, event, failure, now);
 }
 
+static void on_stuck(G_GNUC_UNUSED void *relay, G_GNUC_UNUSED Event *event)
+{
+}
+
 static bool is_paused(const Relay *relay)
 {
     return g_error_matches(relay->source_fault, SHIPPER_ERROR, ERROR_SCHEMA_CHANGED);
@@ -85,15 +89,11 @@ static Progress progress(const Relay *relay)
                       live_source(relay) ? relay->intake.walsender_pid : 0};
 }
 
-static Micros sated_until(const Relay *relay)
-{
-    return producer_sated_until(relay->producer, ledger_totals(relay->ledger).source_bytes);
-}
-
 static bool may_read(const Relay *relay, Micros now)
 {
     const Source *source = relay->intake.source;
-    return source && !relay->source_fault && ledger_has_room(relay->ledger) && now >= sated_until(relay) &&
+    return source && !relay->source_fault && ledger_has_room(relay->ledger) &&
+           ledger_totals(relay->ledger).source_bytes < producer_read_ahead(relay->producer, now) &&
            (!relay->drain_until || source->in_transaction) && !(relay->intake.screening && relay->pulse.in_flight);
 }
 
@@ -177,7 +177,6 @@ static void wait_for_work(Relay *relay, Micros wake_at, Micros now)
         pulse_due(&relay->pulse, progress(relay)),
         relay->pulse.in_flight ? NEVER : quarantine_due(relay->quarantine, may_resend(relay)),
         relay->reporter.due,
-        sated_until(relay) > now ? sated_until(relay) : NEVER,
         source ? source->attend_at : NEVER,
         reading ? source->read_at : NEVER,
         (reading && relay->intake.has_more) || may_open_source(relay) ? 0 : NEVER,
@@ -250,7 +249,8 @@ bool pipeline_run(Lease *lease, Metrics *metrics, Stop *stop, GError **error)
     Relay relay = {.lease = lease, .metrics = metrics, .stop = stop, .loop = loop_new()};
     relay.ledger =
         ledger_new((LedgerPorts){send_event, recall_event, on_settled, &relay}, lease->settings->hold_on_poison);
-    relay.producer = producer_new(lease->settings, (Verdicts){on_delivered, on_rejected, on_topic_held, &relay});
+    relay.producer =
+        producer_new(lease->settings, (Verdicts){on_delivered, on_rejected, on_topic_held, on_stuck, &relay});
     relay.quarantine = quarantine_new(lease, relay.ledger, relay.producer, metrics);
     relay.intake = (Intake){.lease = lease, .ledger = relay.ledger, .metrics = metrics};
     relay.reporter = (Reporter){metrics, &relay.intake, relay.producer, relay.quarantine};
