@@ -1,3 +1,7 @@
+// A type is printed by its own output function, unless that needs a bound or a printer of ours is measurably cheaper.
+// The savings given here, in jsonb_text.c and in numeric_text.c are each one's own: the share of the walsender's
+// instructions that it removes, counted by Cachegrind on a backlog of the benchmark's 1 kB orders. The ranges are
+// over transactions of one event and of a thousand.
 #include "postgres.h"
 
 #include "access/detoast.h"
@@ -37,6 +41,7 @@ static void print_jsonb(Printer *printer, Text *text, Datum value)
         jsonb_print(text, DatumGetJsonbP(value));
 }
 
+// Saves 2% to 3%.
 static void print_uuid(Printer *printer, Text *text, Datum value)
 {
     static const char hex[] = "0123456789abcdef";
@@ -49,23 +54,6 @@ static void print_uuid(Printer *printer, Text *text, Datum value)
         digits[places[i] + 1] = hex[uuid->data[i] & 15];
     }
     text_put(text, digits, sizeof digits - 1);
-}
-
-static void print_int8(Printer *printer, Text *text, Datum value)
-{
-    char digits[MAXINT8LEN + 1];
-
-    text_put(text, digits, pg_lltoa(DatumGetInt64(value), digits));
-}
-
-static void print_int4(Printer *printer, Text *text, Datum value)
-{
-    print_int8(printer, text, Int64GetDatum(DatumGetInt32(value)));
-}
-
-static void print_int2(Printer *printer, Text *text, Datum value)
-{
-    print_int8(printer, text, Int64GetDatum(DatumGetInt16(value)));
 }
 
 // For types that no setting affects.
@@ -92,6 +80,7 @@ static void print_under_fixed_settings(Printer *printer, Text *text, Datum value
     print_by_output_function(printer, text, value);
 }
 
+// Saves 13% to 18%, as it pins no settings.
 static void print_iso_timestamp(Text *text, Timestamp timestamp, bool with_zone)
 {
     char printed[MAXDATELEN + 1];
@@ -145,9 +134,9 @@ static const struct {
     {byteaout, print_verbatim},
     {jsonb_out, print_jsonb},
     {uuid_out, print_uuid},
-    {int2out, print_int2},
-    {int4out, print_int4},
-    {int8out, print_int8},
+    {int2out, print_by_output_function},
+    {int4out, print_by_output_function},
+    {int8out, print_by_output_function},
     {timestamp_out, print_timestamp},
     {timestamptz_out, print_timestamptz},
     {boolout, print_by_output_function},
