@@ -25,7 +25,7 @@ $$;
 
 -- Forgets old claims, and returns how many. A forgotten event takes effect again if it is delivered again.
 CREATE OR REPLACE FUNCTION outbox.inbox_prune(older_than interval) RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     pruned bigint;
 BEGIN

@@ -111,7 +111,7 @@ def test_a_refused_commit_leaves_nothing(shop, database):
 
 
 def test_truncate_and_prepare_are_no_way_round(shop):
-    with pytest.raises(errors.IntegrityConstraintViolation, match="table orders cannot be truncated"):
+    with pytest.raises(errors.IntegrityConstraintViolation, match="table public.orders cannot be truncated"):
         shop.execute("TRUNCATE orders")
     with pytest.raises(errors.IntegrityConstraintViolation, match=WITHOUT_EVENT.format(7)):
         shop.execute(f"BEGIN; {insert(7)}; PREPARE TRANSACTION 'order'")
@@ -221,11 +221,11 @@ def test_names_and_ids_are_only_text(shop):
 
 def test_wrong_arguments_are_named_and_keep_the_binding(shop):
     for arguments, message in {
-        "'orders', 'order', 'number'": 'table orders has no column "number"',
+        "'orders', 'order', 'number'": 'table public.orders has no column "number"',
         "'orders', NULL, 'id'": "must not be null",
-        "'outbox_events', 'order', 'event_id'": "table outbox_events is the outbox itself",
-        "'orders', 'order', 'id', 'orders_low'": 'table orders_low has no column "aggregate_id" or "aggregateid"',
-        "'orders', 'order', 'id', aggregate_type_column => 'kind'": 'table outbox_events has no column "kind"',
+        "'outbox_events', 'order', 'event_id'": "table public.outbox_events is the outbox itself",
+        "'orders', 'order', 'id', 'orders_low'": 'table public.orders_low has no column "aggregate_id" or "aggregateid"',
+        "'orders', 'order', 'id', aggregate_type_column => 'kind'": 'table public.outbox_events has no column "kind"',
     }.items():
         with pytest.raises(psycopg.Error, match=message):
             shop.execute(f"SELECT outbox.require_events({arguments})")
