@@ -69,7 +69,7 @@ def test_before_init(bare_pipeline):
 def test_both_servers_are_reported_at_once(pipeline, database):
     postgres_port, kafka_port = free_port(), free_port()
     text = failure(pipeline.shipper, "--dsn", database.dsn(port=postgres_port), "--brokers", f"{HOST}:{kafka_port}")
-    assert str(postgres_port) in text
+    assert re.search("PostgreSQL connection: .*Connection refused", text)
     assert f"{HOST}:{kafka_port}" in text
 
 
