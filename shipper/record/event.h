@@ -67,6 +67,8 @@ typedef struct Event {
     // The producer's.
     GList partition_link;
     struct Partition *partition;
+    uint64_t send_order; // rises with each producer_send
+    bool reported_stuck;
 } Event;
 
 // Copies both into one allocation, and finds any defect that the caller has not named.
