@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import Shipper, free_port, stays
+from harness import Postgres, Shipper, free_port, stays, wait_for
 
 
 @pytest.fixture
@@ -52,6 +52,11 @@ def test_help_and_version():
         (["dlq", "show", "seven"], "seven"),
         (["dlq", "retry"], "--all"),
         (["dlq", "burn"], "dlq"),
+        (["run", "--table", "a", "--table", "b"], "--table: given twice"),
+        (["run", "-F", "/dev/null", "--properties", "other"], "--properties: given twice"),
+        (["run", "-X", "client.id=a", "-X", "client.id=b"], "client.id is given twice"),
+        (["run", "--table", "--no-upkeep"], "--table: another option stands in the place of its value"),
+        (["drop", "--force=false"], "--force takes no value"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
@@ -100,6 +105,23 @@ def test_refusal_covers_the_file_and_the_environment(offline, tmp_path):
 def test_missing_secret_file_is_named(offline):
     env = {"OUTBOX_KAFKA_SASL_PASSWORD_FILE": "/nonexistent/password"}
     assert "/nonexistent/password" in offline.command("run", env=env, status=2, timeout=30).log
+
+
+def test_what_is_given_twice_alike_or_to_no_effect_is_accepted(shipper):
+    shipper.command("init", "--source", "decoder", "--source", "decoder", "--no-upkeep=true")
+    assert "--ship-existing does nothing here; it is for init" in shipper.command("status", "--ship-existing").log
+    assert not shipper.command("status", env={"OUTBOX_SHIP_EXISTING": "true"}).log
+    assert not shipper.command("dlq", "list", "--json").log
+
+
+def test_a_misspelt_variable_is_refused_and_the_name_offered_works(shipper, database):
+    database.execute("CREATE TABLE box (id bigserial PRIMARY KEY, aggregate_id text, payload jsonb)")
+    refusal = shipper.command("init", env={"OUTBOX_TABEL": "public.box"}, status=2).log
+    assert "OUTBOX_TABEL" in refusal
+    assert not database.value("SELECT to_regnamespace('outbox')")
+
+    shipper.command("init", env={re.findall(r"rename it to (\w+)", refusal)[0]: "public.box"})
+    assert database.value("SELECT table_name FROM outbox.slots") == "public.box"
 
 
 def test_unreachable_server_fails_a_command_but_not_run(offline):
@@ -155,3 +177,27 @@ def test_kafka_properties_reach_the_client(pipeline, kafka, tmp_path, way):
     pipeline.shipper.start(*arguments, env=env)
     pipeline.emit(1)
     assert pipeline.numbers(1) == [1]
+
+
+def test_variables_may_end_in_a_line_break(pipeline, kafka, database):
+    properties, password = login(kafka)
+    env = {f"OUTBOX_KAFKA_{name.upper().replace('.', '_')}": f"{value}\n" for name, value in properties.items()}
+    env["OUTBOX_KAFKA_SASL_PASSWORD"] = f"{password}\r\n"
+    env["OUTBOX_DSN"] = f"postgresql://postgres@127.0.0.1:{database.port}/{database.name}\n"
+    del pipeline.shipper.options["dsn"]
+    pipeline.shipper.start("--brokers", kafka.address("INTERNAL"), env=env)
+    pipeline.emit(1)
+    assert pipeline.numbers(1) == [1]
+
+
+def test_a_line_break_in_a_variable_of_libpq_is_named():
+    with Postgres() as server, Shipper({"dsn": server.admin.dsn()}) as shipper:
+        server.admin.execute("ALTER ROLE postgres PASSWORD 'Secret1'")
+        (server.data / "pg_hba.conf").write_text("host all all 127.0.0.1/32 scram-sha-256\n")
+        server.admin.execute("SELECT pg_reload_conf()")
+        wait_for(lambda: shipper.command("status", status=None).log.count("password"), "the reload")
+
+        failure = shipper.command("init", env={"PGPASSWORD": "Secret1\n"}, status=1).text
+        assert "PGPASSWORD ends in a line break" in failure
+        assert "Secret1" not in failure
+        shipper.command("init", env={"PGPASSWORD": "Secret1"})

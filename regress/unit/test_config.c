@@ -1,5 +1,6 @@
 #include <glib/gstdio.h>
 
+#include "config/dsn.h"
 #include "config/text.h"
 #include "kafka/properties.h"
 #include "samples.h"
@@ -137,6 +138,87 @@ static void test_a_bad_property_is_named_with_its_line(void)
     assert_failure(&error, ERROR_SETTINGS, "line 3: write a property as NAME=VALUE");
 }
 
+static Settings *parse_with_variable(const char *name, const char *const *flags, GError **error)
+{
+    g_setenv(name, "x", TRUE);
+    Settings *settings = settings_parse((char **)flags, "", error);
+    g_unsetenv(name);
+    return settings;
+}
+
+static void test_a_near_miss_of_a_variable_is_refused_with_the_right_name(void)
+{
+    static const char *const misses[][2] = {
+        {"OUTBOX_RETENSION", "OUTBOX_RETENTION,"},
+        {"OUTBOX_RETENSION_FILE", "OUTBOX_RETENTION_FILE,"},
+        {"OUTBOX_RETENTION_DAYS", "OUTBOX_RETENTION,"},
+        {"outbox_retention", "OUTBOX_RETENTION,"},
+        {"OUTBOX_DNS", "OUTBOX_DSN,"},
+        {"OUTBOX_DSNFILE", "OUTBOX_DSN_FILE,"},
+        {"OUTBOX_DSN_FLIE", "OUTBOX_DSN_FILE,"},
+        {"OUTBOX_HEADERS", "OUTBOX_HEADER,"},
+        {"OUTBOX_TABLE_NAME", "OUTBOX_TABLE,"},
+        {"OUTBOX_ON-POISON", "OUTBOX_ON_POISON,"},
+        {"OUTBOX_UPKEEP", "OUTBOX_NO_UPKEEP,"},
+        {"OUTBOX_KAKFA_SASL_PASSWORD", "OUTBOX_KAFKA_SASL_PASSWORD,"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(misses); i++) {
+        GError *error = NULL;
+        g_assert_null(parse_with_variable(misses[i][0], WORDS("outbox-shipper"), &error));
+        assert_failure(&error, ERROR_SETTINGS, misses[i][1]);
+    }
+}
+
+static void test_other_programs_variables_are_left_alone(void)
+{
+    g_autofree char *very_long = g_strdup_printf("OUTBOX_%0200d", 0);
+    g_setenv("OUTBOX_SOURCE_SERVICE_HOST", "x", TRUE);
+    for (const char **name = WORDS("OUTBOX_", "OUTBOX_PORT", "OUTBOX_SERVICE_HOST", "OUTBOX_PORT_9745_TCP_ADDR",
+                                   "OUTBOX_SHIPPER_SERVICE_PORT", "OUTBOX_SOURCE_PORT", "OUTBOX_SOURCE_PORT_5432_TCP",
+                                   "OUTBOX_ENABLED", "OUTBOX_BATCH_SIZE", "OUTBOX_TABLE_NAME", "OUTBOX_JSON_INDENT",
+                                   "OUTBOX_KAFKA_CLIENT_ID", "INBOX_TOPIC", very_long);
+         *name; name++) {
+        GError *error = NULL;
+        g_autoptr(Settings) settings = parse_with_variable(*name, WORDS("outbox-shipper", "--table", "t"), &error);
+        g_assert_no_error(error);
+        g_assert_nonnull(settings);
+    }
+    g_unsetenv("OUTBOX_SOURCE_SERVICE_HOST");
+}
+
+static void test_a_message_keeps_its_words_and_loses_the_values_of_the_dsn(void)
+{
+    static const char *const cases[][3] = {
+        {"host=a,b port=1,12 user=s", "server at \"b\", port 12 failed: role \"s\" has 123",
+         "server at \"<host>\", port <port> failed: role \"<user>\" has 123"},
+        {"postgres:///a%22b%0Ac", "database \"a\"b\nc\" does not", "database \"<dbname>\" does not"},
+        {"me:pw@db", "database \"me:pw@db\"", "database \"<dbname>\""},
+        {"host=/run/pg", "socket \"/run/pg/.s.PGSQL.5432\"", "socket \"<host>/.s.PGSQL.5432\""},
+        {"password=password", "password authentication failed", "password authentication failed"},
+        {"", "port 5432", "port 5432"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_assert_true(dsn_check(cases[i][0], NULL));
+        g_autofree char *concealed = dsn_conceal(cases[i][0], cases[i][1]);
+        g_assert_cmpstr(concealed, ==, cases[i][2]);
+    }
+}
+
+static void test_a_uri_that_libpq_misreads_is_refused(void)
+{
+    for (const char **bad = WORDS("postgres://app:Secret1/x@db/shop", "postgres://app:Sec@ret@db/shop",
+                                  "postgres://app:Secret1", "postgres://app:100%@db", "mysql://app:Secret1@db");
+         *bad; bad++) {
+        GError *error = NULL;
+        g_assert_false(dsn_check(*bad, &error));
+        assert_failure(&error, ERROR_SETTINGS, "%2F for /");
+    }
+    for (const char **good = WORDS("postgres://app:a%2Fb%40c@db:1,other:2/shop", "host=@abstract", "host=/run/a@b",
+                                   "host=a,b port=,2", "postgres://db/shop?user=me@example");
+         *good; good++)
+        g_assert_true(dsn_check(*good, NULL));
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -149,6 +231,12 @@ int main(int argc, char **argv)
                     test_files_that_are_not_short_text_are_refused);
     g_test_add_func("/config/properties-files-as-editors-save-them", test_properties_files_as_editors_save_them);
     g_test_add_func("/config/a-bad-property-is-named-with-its-line", test_a_bad_property_is_named_with_its_line);
+    g_test_add_func("/config/a-near-miss-of-a-variable-is-refused-with-the-right-name",
+                    test_a_near_miss_of_a_variable_is_refused_with_the_right_name);
+    g_test_add_func("/config/other-programs-variables-are-left-alone", test_other_programs_variables_are_left_alone);
+    g_test_add_func("/config/a-message-keeps-its-words-and-loses-the-values-of-the-dsn",
+                    test_a_message_keeps_its_words_and_loses_the_values_of_the_dsn);
+    g_test_add_func("/config/a-uri-that-libpq-misreads-is-refused", test_a_uri_that_libpq_misreads_is_refused);
     int status = g_test_run();
     g_unlink(file_path);
     return status;

@@ -69,6 +69,20 @@ char *text_file_read(const char *path, GError **error)
     return g_strchomp(g_strdup(contents + (g_str_has_prefix(contents, "\xEF\xBB\xBF") ? 3 : 0)));
 }
 
+char *chomp_line_breaks(char *text)
+{
+    for (size_t length = strlen(text); length > 1 && strchr("\r\n", text[length - 1]); length--)
+        text[length - 1] = '\0';
+    return text;
+}
+
+// A secret that was put in NAME_FILE in place of NAME must not be repeated as a missing file.
+static bool may_be_secret(const char *path)
+{
+    bool looks_like_path = g_str_has_prefix(path, "/") || g_str_has_prefix(path, "./");
+    return !looks_like_path && !g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
 bool environment_read(const char *name, char **value, GError **error)
 {
     g_autofree char *twin = g_strconcat(name, "_FILE", NULL);
@@ -76,11 +90,14 @@ bool environment_read(const char *name, char **value, GError **error)
     const char *path = g_getenv(twin);
     *value = NULL;
     if (!path || !*path) {
-        *value = direct && *direct ? g_strdup(direct) : NULL;
+        *value = direct && *direct ? chomp_line_breaks(g_strdup(direct)) : NULL;
         return true;
     }
     if (direct && *direct)
         return FAIL(error, ERROR_SETTINGS, "both %s and %s are set; keep one", name, twin);
+    if (may_be_secret(path))
+        return FAIL(error, ERROR_SETTINGS, "%s names no file; give it a file's path, or put the value itself in %s",
+                    twin, name);
     *value = text_file_read(path, error);
     if (!*value) {
         g_prefix_error(error, "%s: ", twin);
@@ -91,4 +108,29 @@ bool environment_read(const char *name, char **value, GError **error)
         return true;
     g_clear_pointer(value, g_free);
     return FAIL(error, ERROR_SETTINGS, "%s: %s is empty; put the value in it, or unset the variable", twin, path);
+}
+
+bool environment_is_service_link(const char *name)
+{
+    // Service S gives S_SERVICE_HOST, and others that begin with S_SERVICE_PORT or S_PORT.
+    for (const char *rest = strchr(name, '_'); rest; rest = strchr(rest + 1, '_')) {
+        if (!g_str_has_prefix(rest, "_SERVICE_") && !g_str_has_prefix(rest, "_PORT"))
+            continue;
+        g_autofree char *host = g_strdup_printf("%.*s_SERVICE_HOST", (int)(rest - name), name);
+        if (g_getenv(host))
+            return true;
+    }
+    return false;
+}
+
+const char *environment_find_line_break(void)
+{
+    static const char *const names[] = {"PGPASSWORD", "PGUSER",    "PGDATABASE", "PGHOST",
+                                        "PGHOSTADDR", "PGSERVICE", "PGPASSFILE", "PGSSLMODE"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        const char *value = g_getenv(names[i]);
+        if (value && (g_str_has_suffix(value, "\n") || g_str_has_suffix(value, "\r")))
+            return names[i];
+    }
+    return NULL;
 }

@@ -19,6 +19,15 @@ enum {
 // A UTF-8 file without its byte order mark and trailing white space. The caller frees it.
 char *text_file_read(const char *path, GError **error);
 
-// Variable NAME, or the trimmed contents of the file that NAME_FILE names; NULL if neither is set or NAME is empty.
-// An empty file is an error. The caller frees the value.
+// Removes the line breaks that end a text, unless it has nothing else. Returns `text`.
+char *chomp_line_breaks(char *text);
+
+// Variable NAME without a final line break, or the trimmed contents of the file that NAME_FILE names; NULL if neither
+// is set or NAME is empty. An empty file is an error. The caller frees the value.
 bool environment_read(const char *name, char **value, GError **error);
+
+// Whether Kubernetes has set this variable to announce a service, such as one named outbox-kafka.
+bool environment_is_service_link(const char *name);
+
+// One of libpq's variables that ends in a line break, which libpq takes for part of the value; NULL if none does.
+const char *environment_find_line_break(void);

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include "config/dsn.h"
+#include "config/text.h"
 #include "observe/log.h"
 
 // How much longer than the server's own timeout we wait for it to report that timeout.
@@ -86,11 +88,29 @@ static bool prepare_session(Db *db, bool replication, GError **error)
     return false;
 }
 
+static void explain_failed_connection(const PGconn *conn, const char *dsn, bool replication, GError **error)
+{
+    g_autofree char *concealed = dsn_conceal(dsn, PQerrorMessage(conn));
+    g_autofree char *line = one_line(concealed);
+    g_autoptr(GString) reason = g_string_new(line);
+    if (strstr(line, "unsupported startup parameter")) // PgBouncer's words
+        g_string_append(reason, "; " DIRECT_CONNECTION);
+    const char *variable = environment_find_line_break();
+    if (variable)
+        g_string_append_printf(reason, "; %s ends in a line break, which counts as part of it: remove that", variable);
+    g_set_error(error, SHIPPER_ERROR, ERROR_FAILED, "cannot connect to PostgreSQL%s: %s",
+                replication ? " for replication" : "", reason->str);
+}
+
 Db *db_connect_beside(const Settings *settings, const Db *other, bool replication, Micros timeout, GError **error)
 {
     g_autofree char *dsn = settings_dsn(settings, error);
     if (!dsn)
         return NULL;
+    // It was checked at the start, so its file has changed since, and may be mended yet.
+    g_autoptr(GError) flaw = NULL;
+    if (!dsn_check(dsn, &flaw))
+        return FAIL_NULL(error, ERROR_FAILED, "cannot connect to PostgreSQL: OUTBOX_DSN_FILE: %s", flaw->message);
     // The connection string overrides what stands before dbname, and is overridden by what follows.
     const char *const options[][2] = {
         {"connect_timeout", "5"},
@@ -115,12 +135,8 @@ Db *db_connect_beside(const Settings *settings, const Db *other, bool replicatio
     g_autoptr(Db) db = g_new(Db, 1);
     *db = (Db){.conn = PQconnectdbParams(keywords, values, 1), .timeout = timeout};
     if (PQstatus(db->conn) != CONNECTION_OK || PQsetnonblocking(db->conn, 1) != 0) {
-        // Without a host, libpq has failed to parse the string, and its message may quote a password.
-        g_autofree char *reason =
-            one_line(*PQhost(db->conn) || !*dsn ? PQerrorMessage(db->conn) : "--dsn is malformed");
-        bool pooled = strstr(reason, "unsupported startup parameter") != NULL; // PgBouncer's words
-        return FAIL_NULL(error, ERROR_FAILED, "cannot connect to PostgreSQL%s: %s%s",
-                         replication ? " for replication" : "", reason, pooled ? "; " DIRECT_CONNECTION : "");
+        explain_failed_connection(db->conn, dsn, replication, error);
+        return NULL;
     }
     PQsetNoticeReceiver(db->conn, log_notice, NULL);
     return prepare_session(db, replication, error) ? g_steal_pointer(&db) : NULL;
