@@ -14,7 +14,9 @@ def slot(database):
     return Slot(database)
 
 
-def test_a_held_frame_is_sent_although_no_event_follows(database, slot):
+@pytest.mark.parametrize("cork", ["on", "off"])
+def test_a_held_frame_is_sent_although_no_event_follows(database, slot, cork):
+    slot.options["cork"] = cork
     database.execute("INSERT INTO outbox_events VALUES (1)")
     database.execute("CREATE TABLE noise AS SELECT generate_series(1, 20000)")
 
