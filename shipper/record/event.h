@@ -67,7 +67,6 @@ typedef struct Event {
     // The producer's.
     GList partition_link;
     struct Partition *partition;
-    uint64_t send_order; // rises with each producer_send
     bool reported_stuck;
 } Event;
 
