@@ -1,160 +1,317 @@
+// librdkafka sends one request for each partition, and a broker serves a connection one request at a time, holding
+// each answer until the replicas have the batch. On a single connection those waits add up. So rounds are spread over
+// several clients, each with its own connection to a broker. The pool doubles while rounds find no free connection,
+// and clients that go unused are closed. A broker that answers within a millisecond needs no more than the least pool.
+//
+// A request that is held up also holds up those behind it, and they cannot be taken back. So a round does not join a
+// connection that has gone quiet, or that waits for other replicas than its own, unless there is no hope of a better
+// one. A client with an overdue round does not count as part of the pool, so another is opened.
 #include "kafka/pool.h"
 
-#include <sys/eventfd.h>
-#include <unistd.h>
+#define NEAR MILLISECOND
+#define QUEUEING_TOLERATED 0.02
+#define QUEUEING_MEMORY 128 // rounds
+#define IDLE_LIMIT (10 * SECOND)
+#define CALM_LIMIT (30 * SECOND)
+#define LONGEST_WAIT SECOND
 
-// How long a new client can take to get its producer id. Until then the solo client is quicker.
-#define WARM_UP (600 * MILLISECOND)
+// Clients that die at birth, or of a stream of poison, must not be made in a tight loop.
+#define REOPENING_PAUSE (200 * MILLISECOND)
 
-Fleet *fleet_new(const Settings *settings)
+enum {
+    // To one broker: by its bootstrap address, and by the one that it advertises.
+    CONNECTIONS_PER_CLIENT = 2,
+    // The one for metadata, and one for a standby or `check`.
+    OTHER_CLIENTS = 2,
+    REQUESTS_IN_FLIGHT = 5,
+};
+
+// What speaks against a client. Priming and fetching metadata each take a round trip, but only once.
+enum {
+    COST_LINGER = 1,
+    COST_ROUND_AHEAD = 2,
+    COST_NEW_TOPIC = 3,
+    COST_PRIMING = 5,
+    COST_RISK = 1000,
+    // A client keeps state for every partition of its topics, so a new topic costs more on one that has many.
+    PARTITIONS_PER_COST = 16,
+};
+
+// The second bulk client takes over at once when a rejection kills the first.
+static const guint least_targets[] = {[CLIENT_SOLO] = 1, [CLIENT_BULK] = 2};
+
+static void free_member(void *data)
 {
-    Fleet *fleet = g_new0(Fleet, 1);
-    fleet->settings = settings;
-    fleet->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    fleet->retired = g_ptr_array_new_with_free_func((GDestroyNotify)client_free);
-    return fleet;
+    Member *member = data;
+    g_array_unref(member->connections);
+    g_hash_table_unref(member->topics);
+    g_free(member->first_topic);
+    g_free(member);
 }
 
-static void retire_all(Fleet *fleet)
+Pool *pool_new(guint max_connections)
 {
-    fleet_retire(fleet, fleet->spare);
-    fleet_retire(fleet, fleet->bulk);
-    fleet_retire(fleet, fleet->solo);
+    Pool *pool = g_new0(Pool, 1);
+    pool->members = g_ptr_array_new_with_free_func(free_member);
+    pool->limit = MAX(max_connections / CONNECTIONS_PER_CLIENT, OTHER_CLIENTS + 2) - OTHER_CLIENTS;
+    pool->targets[CLIENT_SOLO] = least_targets[CLIENT_SOLO];
+    pool->targets[CLIENT_BULK] = least_targets[CLIENT_BULK];
+    return pool;
 }
 
-void fleet_free(Fleet *fleet)
+void pool_free(Pool *pool)
 {
-    retire_all(fleet);
-    g_ptr_array_unref(fleet->retired);
-    close(fleet->wake_fd);
-    g_free(fleet->credentials);
-    g_free(fleet->last_error);
-    g_free(fleet);
+    g_ptr_array_unref(pool->members);
+    g_free(pool);
 }
 
-void fleet_retire(Fleet *fleet, Client *client)
+static Connection *connection_to(Member *member, const Broker *broker)
 {
-    Client **posts[] = {&fleet->solo, &fleet->bulk, &fleet->spare};
-    for (size_t i = 0; client && i < G_N_ELEMENTS(posts); i++) {
-        if (*posts[i] == client) {
-            g_ptr_array_add(fleet->retired, g_steal_pointer(posts[i]));
-            client_purge(client);
+    if (broker->index >= member->connections->len)
+        g_array_set_size(member->connections, broker->index + 1);
+    return &g_array_index(member->connections, Connection, broker->index);
+}
+
+typedef struct {
+    guint all, opening, ready;
+    guint sound; // opening or ready, and with no overdue round
+} Census;
+
+static Census count_members(const Pool *pool, ClientKind kind)
+{
+    Census census = {0};
+    for (guint i = 0; i < pool->members->len; i++) {
+        const Member *member = pool->members->pdata[i];
+        if (member->kind != kind)
+            continue;
+        census.all++;
+        census.opening += member->state == MEMBER_OPENING;
+        census.ready += member->state == MEMBER_READY;
+        census.sound += member->state <= MEMBER_READY && member->overdue == 0;
+    }
+    return census;
+}
+
+// Neither kind can crowd out the other.
+static guint kind_limit(const Pool *pool, ClientKind kind)
+{
+    return kind == CLIENT_SOLO ? pool->limit / 2 : pool->limit - 1;
+}
+
+static bool has_room(const Pool *pool, ClientKind kind)
+{
+    return pool->members->len < pool->limit && count_members(pool, kind).all < kind_limit(pool, kind);
+}
+
+bool pool_has_ready(const Pool *pool, ClientKind kind)
+{
+    return count_members(pool, kind).ready > 0;
+}
+
+static bool serves(const Member *member, Need need)
+{
+    return member->state == MEMBER_READY && (need == NEED_ANY || (member->kind == CLIENT_SOLO) == (need == NEED_SOLO));
+}
+
+static bool is_risky(const Connection *connection, const Partition *partition, const Broker *broker, Micros now)
+{
+    if (connection->overdue > 0)
+        return true;
+    return connection->rounds > 0 &&
+           (connection->replicas != partition->replicas || now - connection->busy_since > broker_patience(broker));
+}
+
+static void note_queueing(Pool *pool, Need need, bool queued)
+{
+    bool solo = need == NEED_SOLO || (need == NEED_ANY && pool->targets[CLIENT_SOLO] < kind_limit(pool, CLIENT_SOLO));
+    double *share = &pool->queueing[solo ? CLIENT_SOLO : CLIENT_BULK];
+    *share += (queued - *share) / QUEUEING_MEMORY;
+}
+
+static bool may_find_better(const Pool *pool, const Partition *partition, Need need, Micros now)
+{
+    ClientKind kind = need == NEED_SOLO ? CLIENT_SOLO : CLIENT_BULK;
+    return now - partition->listed_at < LONGEST_WAIT && (has_room(pool, kind) || count_members(pool, kind).opening > 0);
+}
+
+Member *pool_choose(Pool *pool, const Partition *partition, const Broker *broker, Need need, Micros now)
+{
+    Member *best = NULL;
+    guint least_cost = G_MAXUINT;
+    bool found_free = false;
+    for (guint i = 0; i < pool->members->len && least_cost > 0; i++) {
+        Member *member = pool->members->pdata[i];
+        if (!serves(member, need))
+            continue;
+        const Connection *connection = connection_to(member, broker);
+        // A suspect never waits for room, since the broker's other partitions would wait behind it.
+        if (connection->rounds >= REQUESTS_IN_FLIGHT && need != NEED_SOLO)
+            continue;
+        bool knows_topic = g_hash_table_contains(member->topics, partition->topic);
+        guint cost = connection->rounds * COST_ROUND_AHEAD;
+        if (is_risky(connection, partition, broker, now))
+            cost += COST_RISK;
+        if (!knows_topic)
+            cost += COST_NEW_TOPIC + MIN(member->partitions / PARTITIONS_PER_COST, COST_RISK / 2);
+        if (need == NEED_ANY && member->kind == CLIENT_BULK)
+            cost += COST_LINGER;
+        if (need == NEED_BULK && !partition_is_primed(partition, member->serial, now))
+            cost += COST_PRIMING;
+        found_free |= knows_topic && connection->rounds + connection->overdue == 0;
+        if (cost < least_cost) {
+            best = member;
+            least_cost = cost;
         }
     }
-    if (!fleet->bulk && fleet->spare) {
-        fleet->bulk = g_steal_pointer(&fleet->spare);
-        fleet->bulk_usable_at = fleet->bulk->created_at + WARM_UP;
-    }
+    if (!best || (least_cost >= COST_RISK && may_find_better(pool, partition, need, now)))
+        return NULL;
+    bool waited = connection_to(best, broker)->rounds > 0 ? !found_free : now - partition->listed_at > NEAR;
+    note_queueing(pool, need, waited && broker_round_trip(broker) >= NEAR);
+    return best;
 }
 
-static void note_error(Fleet *fleet, const char *text)
+static void add_topic(Member *member, const Topic *topic)
 {
-    g_free(fleet->last_error);
-    fleet->last_error = g_strdup(text);
+    if (g_hash_table_add(member->topics, (void *)topic))
+        member->partitions += (guint)topic->partition_count;
 }
 
-void fleet_adopt_credentials(Fleet *fleet, Micros now)
+void pool_round_started(Pool *pool, const Partition *partition, Micros now)
 {
-    if (now < fleet->next_credential_check)
+    Member *member = partition->round.member;
+    Connection *connection = connection_to(member, partition->round.broker);
+    g_assert(member->state == MEMBER_READY);
+    if (connection->rounds++ == 0)
+        connection->busy_since = now;
+    connection->replicas = partition->replicas;
+    member->rounds++;
+    member->last_used = now;
+    add_topic(member, partition->topic);
+    pool->latest_topic = partition->topic;
+}
+
+void pool_round_overdue(Partition *partition)
+{
+    Round *round = &partition->round;
+    Connection *connection = connection_to(round->member, round->broker);
+    g_assert(!round->overdue);
+    round->overdue = true;
+    round->member->overdue++;
+    connection->rounds--;
+    connection->overdue++;
+}
+
+void pool_round_ended(const Partition *partition, Micros now)
+{
+    const Round *round = &partition->round;
+    Connection *connection = connection_to(round->member, round->broker);
+    connection->rounds -= !round->overdue;
+    connection->overdue -= round->overdue;
+    connection->busy_since = now;
+    round->member->overdue -= round->overdue;
+    round->member->rounds--;
+    round->member->last_used = now;
+}
+
+void pool_fail(Pool *pool, Member *member, Micros now)
+{
+    if (member->state >= MEMBER_FAILED)
         return;
-    fleet->next_credential_check = now + SECOND;
-    g_autoptr(rd_kafka_conf_t) properties = properties_load(fleet->settings, NULL);
-    g_autofree char *credentials = properties ? properties_fingerprint(properties) : NULL;
-    if (credentials && g_strcmp0(credentials, fleet->credentials) != 0) {
-        retire_all(fleet);
-        g_clear_pointer(&fleet->credentials, g_free);
+    if (member->state == MEMBER_OPENING)
+        pool->next_opening = now + SECOND;
+    member->state = MEMBER_FAILED;
+}
+
+void pool_renew(Pool *pool)
+{
+    for (guint i = 0; i < pool->members->len; i++) {
+        Member *member = pool->members->pdata[i];
+        member->state = MAX(member->state, MEMBER_DRAINING);
+    }
+    pool->latest_topic = NULL;
+}
+
+static void grow(Pool *pool, ClientKind kind, Micros now)
+{
+    if (pool->queueing[kind] <= QUEUEING_TOLERATED)
+        return;
+    Census census = count_members(pool, kind);
+    if (census.opening == 0 && census.sound >= pool->targets[kind])
+        pool->targets[kind] = MAX(MIN(2 * pool->targets[kind], kind_limit(pool, kind)), least_targets[kind]);
+    pool->queueing[kind] = 0;
+    pool->grew_at = now;
+}
+
+// Rounds prefer the oldest members, so the newest are the ones that fall idle. A partition stays with a client that it
+// has acknowledged, though, so after a long calm even a busy member goes.
+static void shrink(Pool *pool, ClientKind kind, Micros now)
+{
+    guint sound = count_members(pool, kind).sound;
+    bool calm = now - pool->grew_at > CALM_LIMIT;
+    if (now - pool->grew_at > IDLE_LIMIT)
+        pool->targets[kind] = MAX(MIN(pool->targets[kind], sound), least_targets[kind]);
+    for (guint i = pool->members->len; i-- > 0 && sound > least_targets[kind];) {
+        Member *member = pool->members->pdata[i];
+        bool idle = member->rounds == 0 && now - member->last_used > IDLE_LIMIT;
+        if (member->kind != kind || member->state != MEMBER_READY || member->overdue > 0 || !(idle || calm))
+            continue;
+        member->state = MEMBER_DRAINING;
+        calm = false;
+        sound--;
+        pool->targets[kind] = MIN(pool->targets[kind], sound);
     }
 }
 
-static void handle_error(Fleet *fleet, Client *client, rd_kafka_event_t *event, Micros now)
+static void open_member(Pool *pool, ClientKind kind, Micros now)
 {
-    char reason[512];
-    rd_kafka_resp_err_t fatal = rd_kafka_fatal_error(client->handle, reason, sizeof reason);
-    if (fatal) {
-        if (fatal != RD_KAFKA_RESP_ERR__GAPLESS_GUARANTEE)
-            note_error(fleet, reason);
-        fleet_retire(fleet, client);
-    } else if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !fleet->last_error) {
-        note_error(fleet, rd_kafka_event_error_string(event));
+    Member *member = g_new(Member, 1);
+    *member = (Member){
+        .kind = kind,
+        .serial = ++pool->serial,
+        .connections = g_array_new(FALSE, TRUE, sizeof(Connection)),
+        .topics = g_hash_table_new(NULL, NULL),
+        .last_used = now,
+    };
+    if (pool->latest_topic && !pool->latest_topic->denial.failure) {
+        member->first_topic = g_strdup(pool->latest_topic->name);
+        add_topic(member, pool->latest_topic);
     }
-    fleet_adopt_credentials(fleet, now);
+    g_ptr_array_add(pool->members, member);
 }
 
-static void poll_client(Fleet *fleet, Client *client, ReportHandler handler, void *context, Micros now)
+static bool lacks(const Pool *pool, ClientKind kind)
 {
-    rd_kafka_event_t *event = NULL;
-    while (client && (event = rd_kafka_queue_poll(client->reports, 0))) {
-        if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_ERROR)
-            handle_error(fleet, client, event, now);
-        const rd_kafka_message_t *report = NULL;
-        while (rd_kafka_event_type(event) == RD_KAFKA_EVENT_DR && (report = rd_kafka_event_message_next(event))) {
-            client->unreported--;
-            handler(context, report, now);
-        }
-        rd_kafka_event_destroy(event);
+    return count_members(pool, kind).sound < pool->targets[kind] && has_room(pool, kind);
+}
+
+Micros pool_adjust(Pool *pool, bool may_open, Micros now)
+{
+    grow(pool, CLIENT_SOLO, now);
+    grow(pool, CLIENT_BULK, now);
+    if (now >= pool->next_shrink) {
+        shrink(pool, CLIENT_SOLO, now);
+        shrink(pool, CLIENT_BULK, now);
+        pool->next_shrink = now + SECOND;
     }
-}
-
-void fleet_poll(Fleet *fleet, ReportHandler handler, void *context, Micros now)
-{
-    eventfd_t wakes = 0;
-    eventfd_read(fleet->wake_fd, &wakes);
-    // Handling may move clients between posts, and a queue that is not drained never wakes us again.
-    Client *clients[] = {fleet->solo, fleet->bulk, fleet->spare};
-    for (size_t i = 0; i < G_N_ELEMENTS(clients); i++)
-        poll_client(fleet, clients[i], handler, context, now);
-    for (guint i = 0; i < fleet->retired->len; i++)
-        poll_client(fleet, fleet->retired->pdata[i], handler, context, now);
-}
-
-bool fleet_needs_repair(const Fleet *fleet)
-{
-    return !fleet->solo || !fleet->bulk || !fleet->spare || fleet->retired->len > 0;
-}
-
-static bool create_missing(Fleet *fleet, Micros now, GError **error)
-{
-    g_autoptr(rd_kafka_conf_t) properties = properties_load(fleet->settings, error);
-    if (!properties)
-        return false;
-    if (!fleet->credentials)
-        fleet->credentials = properties_fingerprint(properties);
-    if (!fleet->bulk)
-        fleet->bulk_usable_at = fleet->solo ? now + WARM_UP : 0;
-    Client **posts[] = {&fleet->solo, &fleet->bulk, &fleet->spare};
-    for (size_t i = 0; i < G_N_ELEMENTS(posts); i++) {
-        if (!*posts[i] && !(*posts[i] = client_new(properties, i ? CLIENT_BULK : CLIENT_SOLO, fleet->wake_fd, error)))
-            return false;
+    for (guint i = 0; i < pool->members->len; i++) {
+        Member *member = pool->members->pdata[i];
+        if (member->state > MEMBER_READY && member->rounds == 0)
+            member->state = MEMBER_CLOSING;
     }
-    return true;
+    if (!may_open || !(lacks(pool, CLIENT_SOLO) || lacks(pool, CLIENT_BULK)))
+        return pool->next_shrink;
+    if (now < pool->next_opening)
+        return MIN(pool->next_shrink, pool->next_opening);
+    while (lacks(pool, CLIENT_SOLO))
+        open_member(pool, CLIENT_SOLO, now);
+    while (lacks(pool, CLIENT_BULK))
+        open_member(pool, CLIENT_BULK, now);
+    pool->next_opening = now + REOPENING_PAUSE;
+    return pool->next_shrink;
 }
 
-bool fleet_repair(Fleet *fleet, Micros now)
+void pool_remove(Pool *pool, Member *member)
 {
-    for (guint i = fleet->retired->len; i-- > 0;) {
-        Client *client = fleet->retired->pdata[i];
-        if (client->unreported > 0)
-            client_purge(client);
-        else
-            g_ptr_array_remove_index_fast(fleet->retired, i);
-    }
-    if ((fleet->solo && fleet->bulk && fleet->spare) || now < fleet->next_creation)
-        return false;
-    // Clients that die at birth, as when the cluster refuses them a producer id, must not be made in a tight loop.
-    fleet->next_creation = now + (fleet->solo ? 200 * MILLISECOND : SECOND);
-    g_autoptr(GError) error = NULL;
-    if (!create_missing(fleet, now, &error))
-        note_error(fleet, error->message);
-    return true;
-}
-
-void fleet_follow(Fleet *fleet, const char *topic, bool follow)
-{
-    Client *clients[] = {fleet->solo, fleet->bulk, fleet->spare};
-    for (size_t i = 0; i < G_N_ELEMENTS(clients); i++) {
-        if (clients[i] && follow)
-            client_topic(clients[i], topic);
-        else if (clients[i])
-            client_forget_topic(clients[i], topic);
-    }
+    g_assert(member->state == MEMBER_CLOSING && member->rounds == 0);
+    g_ptr_array_remove(pool->members, member);
 }

@@ -1,37 +1,77 @@
-// The clients in use, kept alive: a solo one, a bulk one, and a spare to replace the bulk one without delay.
+// Decides how many clients there are, and which one takes a round. It does no I/O and is given the time: the owner
+// makes each member's client follow the member's state.
 #pragma once
 
+#include "kafka/broker.h"
 #include "kafka/client.h"
+#include "kafka/topic.h"
 
-typedef void (*ReportHandler)(void *context, const rd_kafka_message_t *report, Micros now);
+typedef enum {
+    MEMBER_OPENING,  // the owner makes it ready once its client can send
+    MEMBER_READY,    // takes rounds
+    MEMBER_DRAINING, // finishes the rounds that it has
+    MEMBER_FAILED,   // the owner has its client give its rounds back
+    MEMBER_CLOSING,  // the owner removes it once its connections are closed
+} MemberState;
+
+// What a member has under way to one broker.
+typedef struct {
+    guint rounds; // less the overdue ones
+    guint overdue;
+    uint64_t replicas; // of the latest round's partition
+    Micros busy_since; // or when it last had an answer
+} Connection;
+
+typedef struct Member {
+    ClientKind kind;
+    MemberState state;
+    guint serial;        // never 0, and never the same for two
+    GArray *connections; // by the broker's index
+    GHashTable *topics;  // those whose metadata its client has
+    guint partitions;    // of those topics
+    guint rounds, overdue;
+    Micros last_used;
+    char *first_topic;   // to look up while opening; may be NULL
+    bool needs_metadata; // its client knows something outdated; the owner refreshes it and clears this
+
+    // The owner's.
+    struct AsyncClient *client;
+    guint lookups;
+} Member;
+
+typedef enum {
+    NEED_SOLO, // one event that may well be rejected
+    NEED_ANY,  // one event
+    NEED_BULK, // several
+} Need;
 
 typedef struct {
-    const Settings *settings;
-    int wake_fd;
-    Client *solo, *bulk, *spare; // each may be NULL for a while
-    GPtrArray *retired;          // kept until all their events are reported
-    Micros bulk_usable_at;
-    Micros next_creation;
-    Micros next_credential_check;
-    char *credentials; // the fingerprint that the clients were made with
-    char *last_error;  // NULL if there has been none since the owner cleared it
-} Fleet;
+    GPtrArray *members; // the oldest first
+    guint limit;
+    guint targets[2];   // by ClientKind
+    double queueing[2]; // the share of recent rounds that found no free connection
+    guint serial;
+    const Topic *latest_topic;
+    Micros grew_at, next_shrink, next_opening;
+} Pool;
 
-Fleet *fleet_new(const Settings *settings);
-void fleet_free(Fleet *fleet);
+Pool *pool_new(guint max_connections);
+void pool_free(Pool *pool);
 
-// Hands over every delivery report that has arrived.
-void fleet_poll(Fleet *fleet, ReportHandler handler, void *context, Micros now);
+bool pool_has_ready(const Pool *pool, ClientKind kind);
+// NULL if the partition has to wait.
+Member *pool_choose(Pool *pool, const Partition *partition, const Broker *broker, Need need, Micros now);
 
-// Takes a client out of use, and has it fail the events that it still holds. Harmless if it is already retired.
-void fleet_retire(Fleet *fleet, Client *client);
+// Each is about the partition's round.
+void pool_round_started(Pool *pool, const Partition *partition, Micros now);
+void pool_round_overdue(Partition *partition);
+void pool_round_ended(const Partition *partition, Micros now);
 
-// A client keeps the credentials that it was made with, so this retires all of them if those have been rotated.
-void fleet_adopt_credentials(Fleet *fleet, Micros now);
+// Harmless if the member is out of use already.
+void pool_fail(Pool *pool, Member *member, Micros now);
+// Replaces all members, each once it has finished its rounds.
+void pool_renew(Pool *pool);
 
-// Replaces missing clients and frees finished ones. Returns whether it made any.
-bool fleet_repair(Fleet *fleet, Micros now);
-bool fleet_needs_repair(const Fleet *fleet);
-
-// Makes every client follow a topic's metadata, so that none has to ask when it is needed; or stops that.
-void fleet_follow(Fleet *fleet, const char *topic, bool follow);
+// Grows and shrinks the pool, and returns when to be called again at the latest. It opens nothing unless `may_open`.
+Micros pool_adjust(Pool *pool, bool may_open, Micros now);
+void pool_remove(Pool *pool, Member *member);

@@ -12,7 +12,8 @@ static char *first_error(Client *client, rd_kafka_resp_err_t fallback)
     char *text = NULL;
     rd_kafka_event_t *event = NULL;
     while (!text && (event = rd_kafka_queue_poll(client->reports, 0))) {
-        if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+        if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_ERROR &&
+            rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
             text = g_strdup(rd_kafka_event_error_string(event));
         rd_kafka_event_destroy(event);
     }
@@ -21,7 +22,7 @@ static char *first_error(Client *client, rd_kafka_resp_err_t fallback)
 
 Client *probe_connect(const rd_kafka_conf_t *properties, GError **error)
 {
-    Client *client = client_new(properties, CLIENT_SOLO, -1, error);
+    Client *client = client_new(properties, CLIENT_METADATA, -1, error);
     if (!client)
         return NULL;
     const rd_kafka_metadata_t *metadata = NULL;

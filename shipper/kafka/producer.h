@@ -1,15 +1,15 @@
-// Gets events into Kafka in the order given, per partition, and waits out everything that is not the event's fault.
+// Gets events into Kafka in the order given, per topic and key, and waits out everything that is not the event's fault.
 // Each event ends in exactly one verdict, unless it is recalled. The producer never owns an event.
 #pragma once
 
 #include "config/settings.h"
 #include "record/event.h"
 
-// `rejected` and `topic_held` are given only for an event with nothing else in flight on its partition.
+// `rejected` and `topic_blocked` are given only for an event with nothing else in flight on its partition.
 typedef struct {
     void (*delivered)(void *context, Event *event, Micros now);
     void (*rejected)(void *context, Event *event, const Failure *failure, Micros now);
-    void (*topic_held)(void *context, Event *event, const Failure *failure, Micros now);
+    void (*topic_blocked)(void *context, Event *event, const Failure *failure, Micros now);
     // The event waits for a partition that is down, or for a topic that is denied but not yet blocked, while the
     // cluster otherwise answers. It stays here and still gets one of the verdicts above. Given from producer_advance,
     // at most once for each producer_send. It may not call the producer.
@@ -43,10 +43,12 @@ Micros producer_advance(Producer *producer, Micros now);
 // How many bytes (footprints) of events to keep in hand, not counting those that are stuck or in back-off.
 size_t producer_read_ahead(const Producer *producer, Micros now);
 
-// NULL until a broker has told it. From then on the producer sends to no other cluster.
+// The id that the brokers last gave; NULL before that. Once it has accepted one, the producer sends to no other
+// cluster.
 const char *producer_cluster_id(const Producer *producer);
 // Nothing is sent to a cluster with another id, and producer_trouble says so. NULL or "" requires none.
 void producer_require_cluster(Producer *producer, const char *id);
+bool producer_found_other_cluster(const Producer *producer);
 
 bool producer_is_connected(const Producer *producer);
 // Why events are not getting through; NULL if they are. The caller frees it.

@@ -14,7 +14,7 @@ static const char *const defaults[][2] = {
     {"message.timeout.ms", "0"},
     {"allow.auto.create.topics", "false"},
     {"message.max.bytes", "18000000"}, // above our own limit, so that the broker is the judge
-    {"linger.ms", "2"},
+    {"linger.ms", "1"},
     {"socket.nagle.disable", "true"},
     {"socket.keepalive.enable", "true"},
     {"socket.timeout.ms", "15000"},
@@ -51,6 +51,7 @@ static const char *const allowed[] = {
     "enable.metrics.push",
     "debug",
     "log_level",
+    NULL,
 };
 
 // They only repeat what is set anyway, as files written for other producers often do.
@@ -65,23 +66,45 @@ static const char *const redundant[] = {
     NULL,
 };
 
+// Settings of consumers and of a schema registry, which a file that serves every client of a cluster has too.
+static const char *const ignored[] = {
+    "group.*",
+    "session.timeout.ms",
+    "heartbeat.interval.ms",
+    "max.poll.*",
+    "auto.offset.reset",
+    "auto.commit.*",
+    "enable.auto.*",
+    "enable.partition.eof",
+    "partition.assignment.strategy",
+    "isolation.level",
+    "fetch.*",
+    "max.partition.fetch.bytes",
+    "queued.*",
+    "check.crcs",
+    "schema.registry.*",
+    "basic.auth.*",
+    NULL,
+};
+
 static const char *const credential_files[] = {"ssl.ca.location", "ssl.certificate.location", "ssl.key.location",
                                                "ssl.keystore.location", "ssl.crl.location"};
 
-static bool is_allowed(const char *name, const char *value)
+static bool matches_any(const char *const *patterns, const char *name)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(allowed); i++) {
-        if (g_pattern_match_simple(allowed[i], name))
-            return true;
-    }
-    g_autofree char *assignment = g_strconcat(name, "=", value, NULL);
-    return g_strv_contains(redundant, assignment);
+    while (*patterns && !g_pattern_match_simple(*patterns, name))
+        patterns++;
+    return *patterns != NULL;
 }
 
 static bool set_property(rd_kafka_conf_t *conf, const char *name, const char *value, GError **error)
 {
     char reason[512];
-    if (!is_allowed(g_str_has_prefix(name, "topic.") ? name + strlen("topic.") : name, value))
+    const char *bare_name = g_str_has_prefix(name, "topic.") ? name + strlen("topic.") : name;
+    g_autofree char *assignment = g_strconcat(bare_name, "=", value, NULL);
+    if (matches_any(ignored, bare_name))
+        return true;
+    if (!matches_any(allowed, bare_name) && !g_strv_contains(redundant, assignment))
         return FAIL(error, ERROR_SETTINGS,
                     "Kafka property %s is refused: it is unknown to librdkafka's producer, or could weaken delivery or "
                     "order; remove it (docs/configuration.md lists those allowed)",
@@ -154,6 +177,22 @@ static char *get_property(const rd_kafka_conf_t *conf, const char *name)
     return value;
 }
 
+static bool property_is(const rd_kafka_conf_t *conf, const char *name, const char *value)
+{
+    g_autofree char *actual = get_property(conf, name);
+    return g_ascii_strcasecmp(actual, value) == 0;
+}
+
+// librdkafka would wait for ever for the application to give it a token.
+static bool lacks_token(const rd_kafka_conf_t *conf)
+{
+    bool uses_sasl =
+        property_is(conf, "security.protocol", "sasl_ssl") || property_is(conf, "security.protocol", "sasl_plaintext");
+    return uses_sasl && property_is(conf, "sasl.mechanisms", "OAUTHBEARER") &&
+           !property_is(conf, "sasl.oauthbearer.method", "oidc") &&
+           !property_is(conf, "enable.sasl.oauthbearer.unsecure.jwt", "true");
+}
+
 rd_kafka_conf_t *properties_load(const Settings *settings, GError **error)
 {
     g_autoptr(rd_kafka_conf_t) conf = rd_kafka_conf_new();
@@ -174,6 +213,11 @@ rd_kafka_conf_t *properties_load(const Settings *settings, GError **error)
     g_autofree char *brokers = get_property(conf, "metadata.broker.list");
     if (!*brokers)
         return FAIL_NULL(error, ERROR_SETTINGS, "this command needs Kafka; give --brokers or set OUTBOX_BROKERS");
+    if (lacks_token(conf))
+        return FAIL_NULL(error, ERROR_SETTINGS,
+                         "Kafka's OAUTHBEARER login has no source of tokens; set sasl.oauthbearer.method=oidc, "
+                         "sasl.oauthbearer.token.endpoint.url, sasl.oauthbearer.client.id and "
+                         "sasl.oauthbearer.client.secret");
     return g_steal_pointer(&conf);
 }
 
@@ -197,6 +241,11 @@ char *properties_fingerprint(const rd_kafka_conf_t *conf)
             g_checksum_update(checksum, (const guchar *)contents, (gssize)length);
     }
     return g_strdup(g_checksum_get_string(checksum));
+}
+
+bool properties_create_topics(const rd_kafka_conf_t *conf)
+{
+    return property_is(conf, "allow.auto.create.topics", "true");
 }
 
 char *properties_caveat(const rd_kafka_conf_t *conf)

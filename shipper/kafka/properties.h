@@ -13,5 +13,7 @@ rd_kafka_conf_t *properties_load(const Settings *settings, GError **error);
 // Changes when a credential does, be it a property or a file that one names. The caller frees it.
 char *properties_fingerprint(const rd_kafka_conf_t *conf);
 
+bool properties_create_topics(const rd_kafka_conf_t *conf);
+
 // What this librdkafka cannot do of what the properties ask; NULL if nothing. The caller frees it.
 char *properties_caveat(const rd_kafka_conf_t *conf);

@@ -1,0 +1,35 @@
+#include "kafka/broker.h"
+
+#define SPAN (250 * MILLISECOND)
+#define LEAST_PATIENCE (25 * MILLISECOND)
+
+Broker *broker_new(guint index, Micros round_trip)
+{
+    Broker *broker = g_new(Broker, 1);
+    *broker = (Broker){.index = index, .usual = round_trip, .shortest = {round_trip, round_trip}};
+    return broker;
+}
+
+void broker_note_round(Broker *broker, Micros duration, Micros now)
+{
+    // A round that sat out an outage says nothing of the distance.
+    duration = CLAMP(duration, 0, 2 * broker->usual + 50 * MILLISECOND);
+    broker->usual += (duration - broker->usual) / 8;
+    if (now - broker->span_began >= SPAN) {
+        broker->shortest[1] = broker->shortest[0];
+        broker->shortest[0] = duration;
+        broker->span_began = now;
+    }
+    broker->shortest[0] = MIN(broker->shortest[0], duration);
+    broker->answered_at = now;
+}
+
+Micros broker_round_trip(const Broker *broker)
+{
+    return MIN(broker->shortest[0], broker->shortest[1]);
+}
+
+Micros broker_patience(const Broker *broker)
+{
+    return MAX(LEAST_PATIENCE, 3 * broker->usual);
+}
