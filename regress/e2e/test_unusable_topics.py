@@ -104,16 +104,18 @@ def test_a_brief_denial_leaves_no_dead_letter(pipeline, kafka):
     assert pipeline.dead_letters() == []
 
 
-def test_an_aggregate_waits_for_its_event_on_another_topic(pipeline, kafka):
+def test_an_aggregate_does_not_wait_for_its_event_on_a_missing_topic(pipeline, kafka):
     missing = f"{pipeline.topic}.missing"
     pipeline.start("--topic", "{event_type}")
     pipeline.emit(1, event_type=missing)
     pipeline.emit(2, event_type=pipeline.topic)
+    pipeline.emit(3, event_type=missing)
     pipeline.wait_for_dead_letters("held", "held")
-    assert pipeline.records() == []
+    pipeline.emit(4, event_type=pipeline.topic)
+    assert pipeline.numbers(2) == [2, 4]
     kafka.create_topic(missing)
-    [first], [second] = pipeline.records(1, missing), pipeline.records(1)
-    assert first.timestamp_ms <= second.timestamp_ms
+    assert pipeline.numbers(2, missing) == [1, 3]
+    pipeline.wait_for_dead_letters("delivered", "delivered")
 
 
 def test_auto_creation_can_be_asked_for(pipeline, kafka):

@@ -37,6 +37,6 @@ CONFIRMS_EARLY = Mutation(
 )
 IGNORES_HOLDS = Mutation(
     "shipper/pipeline/ledger.c",
-    "bool diverted = aggregate->held && !event->content.dlq_id;",
-    "bool diverted = false;",
+    "(event->aggregate->held || topic_hold_of(ledger, event));",
+    "topic_hold_of(ledger, event);",
 )

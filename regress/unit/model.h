@@ -1,4 +1,4 @@
-// A simulated world around the real ledger and quarantine: the source, Kafka, outbox_dlq and an operator.
+// A simulated world around the real ledger and dead letters: the source, Kafka, outbox_dlq and an operator.
 // It keeps its own books, and learns what the ledger does only as the rest of the shipper would.
 #pragma once
 
@@ -12,6 +12,8 @@ enum {
 };
 
 #define LARGE_EVENT ((size_t)3 << 20)
+#define READ_AHEAD ((size_t)12 << 20)
+#define STUCK_BUFFER ((size_t)8 << 20)
 
 typedef enum {
     ROW_ABSENT,
@@ -33,9 +35,13 @@ typedef struct {
 
     RowState row;
     int64_t dlq_id;
+    bool awaits_topic;
     bool in_kafka;
     bool acknowledged;
+    bool was_rejected;
+    bool was_moved;     // to another topic, by an operator
     bool may_be_passed; // under --on-poison skip
+    bool was_delayed;   // by its partition or its topic, so that events for other topics may pass it
 } Fact;
 
 typedef enum {
@@ -56,6 +62,7 @@ typedef struct {
     Stage stage;
     int rejections;
     Micros rejected_at;
+    bool stuck;
 } Copy;
 
 typedef struct {
@@ -73,10 +80,15 @@ typedef struct {
     Lsn stored;
     TopicAccess topics[TOPICS];
     bool may_hold[MOST_AGGREGATES]; // something has happened that justifies a hold
+    bool has_skipped[MOST_AGGREGATES];
+    bool was_stuck[MOST_AGGREGATES];
+    bool was_blocked[TOPICS];
 
     // What does not.
     Ledger *ledger;
-    Quarantine *quarantine;
+    Reviews reviews;
+    DeadLetters *letters;
+    bool worker_is_busy;
     GPtrArray *copies; // in order of admission
     GPtrArray *sent;   // of Copy, in order of sending
     GQueue notifications;
@@ -116,11 +128,16 @@ Copy *copy_of(const Event *event);
 void kafka_send(void *context, Event *event);
 void kafka_recall(void *context, Event *event);
 bool kafka_step(void);
+bool kafka_stall(void);
+
+// model_worker.c
+bool worker_step(void);
 
 // model_table.c
 bool operator_step(void);
 
 // model_invariants.c
+void note_delay(const Fact *fact);
 void check_send(const Copy *copy);
 void check_arrival(const Copy *copy);
 void check_settlement(void *context, Event *event);

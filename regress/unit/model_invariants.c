@@ -1,11 +1,29 @@
 // The guarantees, stated in terms of the world's own books.
 #include "model.h"
 
-#define SOURCE_WINDOW ((size_t)12 << 20)
 #define RESEND_WINDOW ((size_t)4 << 20)
+#define PARKING ((size_t)16 << 20)
 
 static const Micros backoffs[] = {50 * MILLISECOND, 100 * MILLISECOND, 200 * MILLISECOND, 400 * MILLISECOND,
                                   800 * MILLISECOND};
+
+static bool any_blocked(void)
+{
+    return world.was_blocked[0] || world.was_blocked[1];
+}
+
+void note_delay(const Fact *fact)
+{
+    world.facts[fact - world.facts].was_delayed = true;
+}
+
+// Under skip an event in back-off is passed only once an earlier one has been skipped.
+static bool may_pass(const Fact *fact, const Fact *earlier)
+{
+    bool retries_aside = world.has_skipped[earlier->aggregate] && (earlier->was_rejected || earlier->defective);
+    return earlier->may_be_passed || retries_aside ||
+           (earlier->was_delayed && (earlier->topic != fact->topic || fact->was_moved));
+}
 
 void check_send(const Copy *copy)
 {
@@ -13,8 +31,16 @@ void check_send(const Copy *copy)
     g_assert_null(copy->event->content.defect);
     g_assert_cmpint(copy->fact->row, ==, copy->is_row ? ROW_RETRYING : ROW_ABSENT);
     g_assert_cmpint(copy->rejections, <=, G_N_ELEMENTS(backoffs));
-    if (copy->rejections > 0)
-        g_assert_cmpint(world.now - copy->rejected_at, ==, backoffs[copy->rejections - 1]);
+    // A retry is late only behind another event of its aggregate: one that passed it, or a dead letter.
+    int aggregate = copy->fact->aggregate;
+    if (copy->rejections > 0) {
+        Micros lateness = world.now - copy->rejected_at - backoffs[copy->rejections - 1];
+        g_assert_true(lateness == 0 ||
+                      (lateness > 0 && (world.was_stuck[aggregate] || world.may_hold[aggregate] || any_blocked())));
+    }
+    // Poison stops its aggregate on every topic.
+    for (const Fact *earlier = world.facts; world.hold_on_poison && !copy->is_row && earlier < copy->fact; earlier++)
+        g_assert_false(earlier->aggregate == aggregate && earlier->row == ROW_FAILED);
 }
 
 // A first copy overtakes no earlier event of its aggregate, and no row overtakes an earlier row.
@@ -23,11 +49,12 @@ void check_arrival(const Copy *copy)
     const Fact *fact = copy->fact;
     for (const Fact *earlier = world.facts; earlier < fact && !fact->in_kafka; earlier++) {
         if (earlier->aggregate == fact->aggregate)
-            g_assert_true(earlier->in_kafka || earlier->row == ROW_DISCARDED || earlier->may_be_passed);
+            g_assert_true(earlier->in_kafka || earlier->row == ROW_DISCARDED || may_pass(fact, earlier));
     }
     for (int i = 0; copy->is_row && i < fact->dlq_id - 1; i++) {
         const Fact *earlier = world.rows[i];
-        if (earlier->aggregate == fact->aggregate && is_unresolved(earlier))
+        bool passable = earlier->was_delayed && earlier->topic != fact->topic;
+        if (earlier->aggregate == fact->aggregate && is_unresolved(earlier) && !passable)
             g_assert_true(earlier->row == ROW_RETRYING && earlier->in_kafka);
     }
 }
@@ -65,7 +92,7 @@ static void allow_passing(void)
         if (is_unresolved(fact))
             fact->may_be_passed = behind_failure[fact->aggregate] |= fact->may_be_passed;
     }
-    for (const GList *link = ledger_letters(world.ledger)->head; link; link = link->next) {
+    for (const GList *link = ledger_writes(world.ledger)->head; link; link = link->next) {
         const Copy *copy = copy_of(link->data);
         if (!copy->is_row)
             copy->fact->may_be_passed = behind_failure[copy->fact->aggregate] |= copy->fact->may_be_passed;
@@ -74,9 +101,9 @@ static void allow_passing(void)
 
 void check_letters(void)
 {
-    for (const GList *link = ledger_letters(world.ledger)->head; link; link = link->next) {
+    for (const GList *link = ledger_writes(world.ledger)->head; link; link = link->next) {
         Copy *copy = copy_of(link->data);
-        if (copy->stage == STAGE_LETTER)
+        if (copy->stage >= STAGE_LETTER)
             continue;
         Fate fate = copy->event->fate;
         g_assert_cmpint(copy->stage, ==, fate == FATE_DELIVERED ? STAGE_ACKNOWLEDGED : STAGE_WAITING);
@@ -85,7 +112,12 @@ void check_letters(void)
             check_failed_letter(copy);
             copy->fact->may_be_passed = !world.hold_on_poison;
             world.may_hold[copy->fact->aggregate] |= world.hold_on_poison;
+            world.has_skipped[copy->fact->aggregate] |= !world.hold_on_poison;
+        } else if (fate == FATE_AWAITS_TOPIC) {
+            g_assert_true(world.was_blocked[copy->fact->topic]);
+            note_delay(copy->fact);
         } else if (fate == FATE_HELD) {
+            world.may_hold[copy->fact->aggregate] |= world.was_blocked[copy->fact->topic];
             g_assert_true(world.may_hold[copy->fact->aggregate]);
         }
     }
@@ -112,36 +144,49 @@ static void check_position(LedgerTotals totals)
     g_assert_cmpint(totals.oldest_commit, ==, 0);
 }
 
+// Dead letters that the worker has fetched are not the ledger's yet, so the books are compared while it is idle.
 static void check_memory(LedgerTotals totals)
 {
     LedgerTotals counted = {0};
-    for (guint i = 0; i < world.copies->len; i++) {
+    size_t all = 0;
+    for (guint i = 0; i < world.copies->len && !world.worker_is_busy; i++) {
         const Copy *copy = world.copies->pdata[i];
-        *(copy->is_row ? &counted.row_bytes : &counted.source_bytes) += copy->fact->size;
-        counted.source_events += !copy->is_row;
+        Standing standing = copy->event->standing;
+        counted.bytes[standing] += copy->fact->size + (standing >= STANDING_PARKED ? LEDGER_OVERHEAD : 0);
+        *(copy->is_row ? &counted.dead_letters : &counted.source_events) += 1;
+        all += copy->fact->size;
+        // Trouble leaves the read-ahead to the healthy.
+        if (copy->event->back_off || (copy->stuck && copy->stage < STAGE_ACKNOWLEDGED))
+            g_assert_cmpint(standing, >=, STANDING_PARKED);
     }
+    if (world.worker_is_busy)
+        return;
     g_assert_cmpuint(totals.source_events, ==, counted.source_events);
-    g_assert_cmpuint(totals.source_bytes, ==, counted.source_bytes);
-    g_assert_cmpuint(totals.row_bytes, ==, counted.row_bytes);
-    g_assert_cmpuint(counted.source_bytes, <, SOURCE_WINDOW + LARGE_EVENT);
-    g_assert_cmpuint(counted.row_bytes, <, RESEND_WINDOW + LARGE_EVENT);
+    g_assert_cmpuint(totals.dead_letters, ==, counted.dead_letters);
+    g_assert_cmpmem(totals.bytes, sizeof totals.bytes, counted.bytes, sizeof counted.bytes);
+    g_assert_cmpuint(counted.bytes[STANDING_MOVING], <, READ_AHEAD + LARGE_EVENT);
+    g_assert_cmpuint(counted.bytes[STANDING_RESENT], <, RESEND_WINDOW + (1 + TOPICS) * LARGE_EVENT);
+    g_assert_cmpuint(all, <, READ_AHEAD + RESEND_WINDOW + STUCK_BUFFER + PARKING + (2 + TOPICS) * LARGE_EVENT);
     g_assert_cmpuint(totals.held_aggregates, <=, world.aggregate_count);
 }
 
-// An aggregate's first event waits for nothing but its own retry, whatever befalls the others.
+// An event waits only for its own aggregate, whatever befalls the others: for an event with Kafka, for a retry, or for
+// the review that the worker has in hand.
 static void check_flow(void)
 {
-    bool seen[MOST_AGGREGATES] = {0};
+    bool waits[MOST_AGGREGATES] = {0};
+    bool has_reason[MOST_AGGREGATES] = {0};
     for (guint i = 0; i < world.copies->len; i++) {
         const Copy *copy = world.copies->pdata[i];
-        if (copy->stage >= STAGE_ACKNOWLEDGED || seen[copy->fact->aggregate])
-            continue;
-        seen[copy->fact->aggregate] = true;
-        if (copy->stage != STAGE_WAITING)
-            continue;
-        g_assert_true(copy->rejections > 0 || copy->event->content.defect);
-        g_assert_cmpint(ledger_next_retry(world.ledger), <=, world.now + 800 * MILLISECOND);
+        int aggregate = copy->fact->aggregate;
+        waits[aggregate] |= copy->stage == STAGE_WAITING;
+        has_reason[aggregate] |= copy->stage == STAGE_SENT || copy->stage == STAGE_WRITTEN || copy->event->back_off;
+        has_reason[aggregate] |= world.worker_is_busy && (world.may_hold[aggregate] || any_blocked() || copy->is_row);
+        if (copy->event->back_off)
+            g_assert_cmpint(ledger_next_tick(world.ledger), <=, world.now + 800 * MILLISECOND);
     }
+    for (int aggregate = 0; aggregate < MOST_AGGREGATES; aggregate++)
+        g_assert_true(!waits[aggregate] || has_reason[aggregate]);
 }
 
 void check_world(void)
@@ -175,4 +220,5 @@ void check_everything_settled(void)
         g_assert_true(fact->in_kafka || fact->row == ROW_DISCARDED);
     }
     g_assert_cmpuint(ledger_totals(world.ledger).held_aggregates, ==, 0);
+    g_assert_cmpuint(g_hash_table_size(ledger_held_topics(world.ledger)), ==, 0);
 }

@@ -5,6 +5,8 @@
 static const Failure refused = {"produce", "REFUSED", "the broker refused the record"};
 static const Failure missing = {"topic", "MISSING", "the topic does not exist"};
 
+static const Fact *just_failed;
+
 TopicAccess producer_topic_access(G_GNUC_UNUSED Producer *producer, const char *topic, G_GNUC_UNUSED Micros now)
 {
     return world.topics[g_ascii_digit_value(*topic)];
@@ -15,6 +17,7 @@ void kafka_send(G_GNUC_UNUSED void *context, Event *event)
     Copy *copy = copy_of(event);
     check_send(copy);
     copy->stage = STAGE_SENT;
+    copy->stuck = false;
     g_ptr_array_add(world.sent, copy);
 }
 
@@ -26,7 +29,10 @@ static void withdraw(Copy *copy, Stage stage)
 
 void kafka_recall(G_GNUC_UNUSED void *context, Event *event)
 {
-    withdraw(copy_of(event), STAGE_WAITING);
+    Copy *copy = copy_of(event);
+    // Only the events behind a failed one are sure to be in no round.
+    g_assert_true(copy->fact->aggregate == just_failed->aggregate && copy->fact->topic == just_failed->topic);
+    withdraw(copy, STAGE_WAITING);
 }
 
 // The first copy in the same partition as `sample` that has got no further than `stage`.
@@ -55,6 +61,7 @@ static void write_or_answer(Copy *first)
     } else {
         withdraw(first, STAGE_WAITING);
         first->fact->rejections_left--;
+        first->fact->was_rejected = true;
         first->rejections++;
         first->rejected_at = world.now;
         ledger_rejected(world.ledger, first->event, &refused, world.now);
@@ -67,12 +74,32 @@ bool kafka_step(void)
         return false;
     Copy *first = first_beside(world.sent->pdata[roll((int)world.sent->len)], STAGE_WRITTEN);
     g_assert_nonnull(first);
+    just_failed = first->fact;
     if (producer_topic_access(NULL, first->event->record.topic.data, world.now) == TOPIC_BLOCKED) {
         withdraw(first, STAGE_WAITING);
-        world.may_hold[first->fact->aggregate] = true;
-        ledger_topic_held(world.ledger, first->event, &missing, world.now);
+        world.was_blocked[first->fact->topic] = true;
+        note_delay(first->fact);
+        ledger_topic_blocked(world.ledger, first->event, &missing, world.now);
     } else {
         write_or_answer(first);
+    }
+    return true;
+}
+
+// Reports the events of one partition as stuck.
+bool kafka_stall(void)
+{
+    if (world.sent->len == 0)
+        return false;
+    const Fact *sample = ((Copy *)world.sent->pdata[roll((int)world.sent->len)])->fact;
+    world.was_stuck[sample->aggregate] = true;
+    for (guint i = 0; i < world.sent->len; i++) {
+        Copy *copy = world.sent->pdata[i];
+        if (copy->fact->aggregate == sample->aggregate && copy->fact->topic == sample->topic && !copy->stuck) {
+            copy->stuck = true;
+            note_delay(copy->fact);
+            ledger_stuck(world.ledger, copy->event);
+        }
     }
     return true;
 }

@@ -74,7 +74,7 @@ static void mark(Lsn position)
 
 bool source_step(void)
 {
-    if (!quarantine_knows_holds(world.quarantine) || !ledger_has_room(world.ledger))
+    if (!dead_letters_know_holds(world.letters) || !ledger_has_room(world.ledger, READ_AHEAD))
         return false;
     Fact *fact = world.next_fact < world.fact_count ? &world.facts[world.next_fact] : NULL;
     if (world.unmarked && (!fact || fact->commit != world.unmarked)) {
@@ -86,7 +86,7 @@ bool source_step(void)
     } else {
         world.next_fact++;
         world.unmarked = fact->commit;
-        // As in the intake, a replayed event that has a row in any state is left out.
+        // As in the reader, a replayed event that has a row in any state is left out.
         if (fact->row == ROW_ABSENT)
             ledger_admit(world.ledger, copy_new(fact, 0), world.now);
     }

@@ -1,12 +1,22 @@
-// Stands in for store/letters.c and the SQL of outbox_dlq, with an operator who may act between any two statements.
+// Stands in for dlq/store.c and the SQL of outbox_dlq, with an operator who may act between any two statements.
 #include "dlq/store.h"
 #include "model.h"
 #include "observe/log.h"
 
-ConnStatusType PQstatus(G_GNUC_UNUSED const PGconn *conn)
+const char dlq_session_settings[] = "";
+
+// The linker sends calls here. A probe that the ledger refuses is freed without ever being admitted.
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+void __real_event_destroy(Event *event);
+void __wrap_event_destroy(Event *event);
+
+void __wrap_event_destroy(Event *event)
 {
-    return CONNECTION_OK;
+    if (!event->aggregate)
+        g_ptr_array_remove(world.copies, copy_of(event));
+    __real_event_destroy(event);
 }
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 PGnotify *PQnotifies(G_GNUC_UNUSED PGconn *conn)
 {
@@ -33,16 +43,6 @@ static void notify_about(const Fact *fact)
     notify(one_in(10) ? "" : payload);
 }
 
-// The nth unresolved row of an aggregate; NULL if it has fewer.
-static Fact *unresolved_row(int aggregate, guint nth)
-{
-    for (int i = 0; i < world.row_count; i++) {
-        if (world.rows[i]->aggregate == aggregate && is_unresolved(world.rows[i]) && nth-- == 0)
-            return world.rows[i];
-    }
-    return NULL;
-}
-
 static bool follows_failed_row(const Fact *fact)
 {
     for (int i = 0; i < fact->dlq_id - 1; i++) {
@@ -58,7 +58,9 @@ static bool operate_on(Fact *fact)
         if (world.calm || one_in(2)) {
             fact->defective = false;
             fact->rejections_left = 0;
-            fact->topic = roll(TOPICS);
+            int topic = roll(TOPICS);
+            fact->was_moved |= topic != fact->topic;
+            fact->topic = topic;
         }
         fact->row = ROW_RETRYING;
         world.may_hold[fact->aggregate] = true;
@@ -92,8 +94,10 @@ static bool begin_statement(GError **error)
 
 static void store(const Event *event)
 {
-    static const RowState states[] = {
-        [FATE_DELIVERED] = ROW_DELIVERED, [FATE_FAILED] = ROW_FAILED, [FATE_HELD] = ROW_HELD};
+    static const RowState states[] = {[FATE_DELIVERED] = ROW_DELIVERED,
+                                      [FATE_FAILED] = ROW_FAILED,
+                                      [FATE_HELD] = ROW_HELD,
+                                      [FATE_AWAITS_TOPIC] = ROW_HELD};
     Copy *copy = copy_of(event);
     Fact *fact = copy->fact;
     g_assert_cmpint(fact->row, ==, copy->is_row ? ROW_RETRYING : ROW_ABSENT);
@@ -102,83 +106,176 @@ static void store(const Event *event)
         fact->dlq_id = world.row_count;
     }
     fact->row = states[event->fate];
+    fact->awaits_topic = event->fate == FATE_AWAITS_TOPIC;
     copy->stage = STAGE_STORED;
 }
 
-bool letters_write(G_GNUC_UNUSED Lease *lease, const GQueue *events, size_t *written, GError **error)
+bool dlq_write(G_GNUC_UNUSED Dlq dlq, const GPtrArray *events, GError **error)
 {
-    check_letters();
     if (!begin_statement(error))
         return false;
-    *written = 0;
-    for (GList *link = events->head; link && (*written == 0 || !one_in(4)); link = link->next, ++*written)
-        store(link->data);
+    for (guint i = 0; i < events->len; i++)
+        store(events->pdata[i]);
     return true;
 }
 
-PGresult *letters_list_aggregates(G_GNUC_UNUSED Lease *lease, G_GNUC_UNUSED const char *after_hex_key,
-                                  G_GNUC_UNUSED int limit, GError **error)
+static GArray *begin_query(GError **error)
 {
-    static char *const names[] = {[ROW_FAILED] = "failed", [ROW_HELD] = "held", [ROW_RETRYING] = "retrying"};
-    if (!begin_statement(error))
-        return NULL;
-    PGresult *page = PQmakeEmptyPGresult(NULL, PGRES_TUPLES_OK);
-    PQsetResultAttrs(page, 2, (PGresAttDesc[]){{"key"}, {"state"}});
-    for (int aggregate = 0; aggregate < world.aggregate_count; aggregate++) {
-        const Fact *first = unresolved_row(aggregate, 0);
-        if (!first)
-            continue;
-        int row = PQntuples(page);
-        PQsetvalue(page, row, 0, (char[]){'3', (char)('0' + aggregate)}, 2);
-        PQsetvalue(page, row, 1, names[first->row], (int)strlen(names[first->row]));
-    }
-    return page;
+    return begin_statement(error) ? g_array_new(FALSE, FALSE, sizeof(DlqRow)) : NULL;
 }
 
-GArray *letters_peek(G_GNUC_UNUSED Lease *lease, const GPtrArray *aggregate_keys, guint per_aggregate, GError **error)
+static void add_row(GArray *rows, guint index, const Fact *fact)
 {
-    if (!begin_statement(error))
-        return NULL;
-    GArray *stubs = g_array_new(FALSE, FALSE, sizeof(LetterStub));
-    for (guint i = 0; i < aggregate_keys->len; i++) {
-        int aggregate = g_ascii_digit_value(*(const char *)aggregate_keys->pdata[i]);
-        const Fact *fact = NULL;
-        for (guint nth = 0; nth < per_aggregate && (fact = unresolved_row(aggregate, nth)); nth++) {
-            LetterStub stub = {i, fact->dlq_id, fact->row == ROW_FAILED, fact->size, (char *)topic_name(fact->topic)};
-            g_array_append_val(stubs, stub);
+    static char keys[MOST_AGGREGATES][2] = {"0", "1", "2", "3", "4", "5", "6", "7"};
+    DlqRow row = {index,
+                  fact->dlq_id,
+                  fact->row == ROW_FAILED,
+                  fact->size,
+                  (char *)topic_name(fact->topic),
+                  keys[fact->aggregate]};
+    g_array_append_val(rows, row);
+}
+
+static bool awaits(const Fact *fact, const char *topic)
+{
+    return is_unresolved(fact) && fact->awaits_topic && g_str_equal(topic_name(fact->topic), topic);
+}
+
+GArray *dlq_held_aggregates(G_GNUC_UNUSED Dlq dlq, G_GNUC_UNUSED const char *after_key, G_GNUC_UNUSED guint limit,
+                            GError **error)
+{
+    GArray *rows = begin_query(error);
+    bool listed[MOST_AGGREGATES] = {0};
+    for (int i = 0; rows && i < world.row_count; i++) {
+        const Fact *fact = world.rows[i];
+        if (is_unresolved(fact) && !fact->awaits_topic && !listed[fact->aggregate]) {
+            listed[fact->aggregate] = true;
+            add_row(rows, 0, fact);
         }
     }
-    return stubs;
+    return rows;
 }
 
-static Fact *row_named(const char *id)
+GArray *dlq_awaited_topics(G_GNUC_UNUSED Dlq dlq, GError **error)
 {
-    return world.rows[g_ascii_strtoll(id, NULL, 10) - 1];
+    GArray *rows = begin_query(error);
+    for (int i = 0; rows && i < world.row_count; i++) {
+        if (is_unresolved(world.rows[i]) && world.rows[i]->awaits_topic)
+            add_row(rows, 0, world.rows[i]);
+    }
+    return rows;
 }
 
-static void hold_from(const Fact *obstacle)
+GArray *dlq_peek(G_GNUC_UNUSED Dlq dlq, const GArray *aggregates, guint per_aggregate, const GPtrArray *blocked_topics,
+                 GError **error)
 {
-    for (int64_t i = obstacle->dlq_id - 1; i < world.row_count; i++) {
+    GArray *rows = begin_query(error);
+    for (guint index = 0; rows && index < aggregates->len; index++) {
+        const DlqRange *range = &g_array_index(aggregates, DlqRange, index);
+        guint end = rows->len + per_aggregate;
+        for (int64_t i = range->after_id; i < world.row_count && rows->len < end; i++) {
+            const Fact *fact = world.rows[i];
+            bool blocked =
+                fact->awaits_topic && g_ptr_array_find_with_equal_func((GPtrArray *)blocked_topics,
+                                                                       topic_name(fact->topic), g_str_equal, NULL);
+            if (fact->aggregate == g_ascii_digit_value(*range->name) && is_unresolved(fact) && !blocked)
+                add_row(rows, index, fact);
+        }
+    }
+    return rows;
+}
+
+GArray *dlq_release(G_GNUC_UNUSED Dlq dlq, const GArray *topics, guint per_topic, GError **error)
+{
+    GArray *rows = begin_query(error);
+    for (guint index = 0; rows && index < topics->len; index++) {
+        const DlqRange *range = &g_array_index(topics, DlqRange, index);
+        guint count = 0;
+        // Sometimes one row fills the page, as thousands would.
+        bool fills_page = one_in(2);
+        for (int64_t i = range->after_id; i < world.row_count && count < per_topic; i++) {
+            Fact *fact = world.rows[i];
+            if (!awaits(fact, range->name))
+                continue;
+            fact->awaits_topic = false;
+            world.may_hold[fact->aggregate] = true;
+            do
+                add_row(rows, index, fact);
+            while (++count < per_topic && fills_page);
+        }
+    }
+    return rows;
+}
+
+static Fact *row_at(const GArray *ids, guint index)
+{
+    return world.rows[g_array_index(ids, int64_t, index) - 1];
+}
+
+static bool may_claim(const Fact *fact)
+{
+    return fact->row == ROW_HELD || fact->row == ROW_RETRYING;
+}
+
+static void hold_behind(const Fact *obstacle)
+{
+    for (int64_t i = obstacle->dlq_id; obstacle->row == ROW_FAILED && i < world.row_count; i++) {
         if (world.rows[i]->aggregate == obstacle->aggregate && world.rows[i]->row == ROW_RETRYING)
             world.rows[i]->row = ROW_HELD;
     }
 }
 
-GPtrArray *letters_claim(G_GNUC_UNUSED Lease *lease, const GPtrArray *ids, const GPtrArray *obstacles, GError **error)
+GPtrArray *dlq_claim(G_GNUC_UNUSED Dlq dlq, DlqClaim claim, GError **error)
 {
     if (!begin_statement(error))
         return NULL;
-    bool wanted[MOST_FACTS] = {0};
-    for (guint i = 0; i < ids->len; i++)
-        wanted[row_named(ids->pdata[i])->dlq_id - 1] = true;
-    for (guint i = 0; i < obstacles->len; i++)
-        hold_from(row_named(obstacles->pdata[i]));
+    for (guint i = 0; i < claim.failed->len; i++)
+        hold_behind(row_at(claim.failed, i));
+    for (guint i = 0; i < claim.postpone->len; i++) {
+        Fact *fact = row_at(claim.postpone, i);
+        if (may_claim(fact)) {
+            fact->row = ROW_HELD;
+            fact->awaits_topic = true;
+            note_delay(fact);
+        }
+    }
     GPtrArray *events = g_ptr_array_new();
-    for (int i = 0; i < world.row_count; i++) {
-        Fact *fact = world.rows[i];
-        if (wanted[i] && (fact->row == ROW_HELD || fact->row == ROW_RETRYING)) {
+    for (guint i = 0; i < claim.send->len; i++) {
+        Fact *fact = row_at(claim.send, i);
+        if (may_claim(fact)) {
             fact->row = ROW_RETRYING;
+            fact->awaits_topic = false;
+            world.may_hold[fact->aggregate] = true; // by the next leader
             g_ptr_array_add(events, copy_new(fact, fact->dlq_id));
+        }
+    }
+    return events;
+}
+
+static bool may_probe(const Fact *fact)
+{
+    for (int i = 0; i < fact->dlq_id - 1; i++) {
+        const Fact *earlier = world.rows[i];
+        if (earlier->aggregate == fact->aggregate && is_unresolved(earlier) &&
+            (!earlier->awaits_topic || earlier->topic == fact->topic))
+            return false;
+    }
+    return true;
+}
+
+GPtrArray *dlq_claim_probes(G_GNUC_UNUSED Dlq dlq, const GPtrArray *topics, GError **error)
+{
+    if (!begin_statement(error))
+        return NULL;
+    GPtrArray *events = g_ptr_array_new();
+    for (guint index = 0; index < topics->len; index++) {
+        for (int i = 0; i < world.row_count; i++) {
+            Fact *fact = world.rows[i];
+            if (awaits(fact, topics->pdata[index]) && may_probe(fact)) {
+                fact->row = ROW_RETRYING;
+                g_ptr_array_add(events, copy_new(fact, fact->dlq_id));
+                break;
+            }
         }
     }
     return events;

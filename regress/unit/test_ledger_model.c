@@ -1,4 +1,4 @@
-// Drives the ledger and the quarantine through random histories. LEDGER_SEEDS and LEDGER_FIRST_SEED choose them.
+// Drives the ledger and the dead letters through random histories. LEDGER_SEEDS and LEDGER_FIRST_SEED choose them.
 #include <signal.h>
 #include <unistd.h>
 
@@ -16,10 +16,22 @@ static void print_seed(G_GNUC_UNUSED int signal_number)
     G_GNUC_UNUSED ssize_t written = write(STDERR_FILENO, replay_hint, strlen(replay_hint));
 }
 
+static void request_review(G_GNUC_UNUSED void *context, const char *aggregate_key)
+{
+    reviews_request(&world.reviews, aggregate_key);
+}
+
+static void unblock_review(G_GNUC_UNUSED void *context, const char *aggregate_key)
+{
+    reviews_unblock(&world.reviews, aggregate_key);
+}
+
 static void start(void)
 {
-    world.ledger = ledger_new((LedgerPorts){kafka_send, kafka_recall, check_settlement}, world.hold_on_poison);
-    world.quarantine = quarantine_new(&lease, world.ledger, NULL, metrics);
+    world.ledger = ledger_new((LedgerPorts){kafka_send, kafka_recall, check_settlement, request_review, unblock_review},
+                              world.hold_on_poison, STUCK_BUFFER);
+    reviews_init(&world.reviews);
+    world.letters = dead_letters_new(&lease, world.ledger, &world.reviews, NULL, metrics, -1);
     world.copies = g_ptr_array_new_with_free_func(g_free);
     world.sent = g_ptr_array_new();
     source_rewind();
@@ -27,7 +39,8 @@ static void start(void)
 
 static void stop(void)
 {
-    quarantine_free(world.quarantine);
+    dead_letters_free(world.letters);
+    reviews_clear(&world.reviews);
     ledger_free(world.ledger);
     g_ptr_array_unref(world.copies);
     g_ptr_array_unref(world.sent);
@@ -51,25 +64,24 @@ static bool store_position(void)
 // The clock stops at each retry, so that the schedule can be checked exactly.
 static bool pass_time(void)
 {
-    Micros retry = ledger_next_retry(world.ledger);
+    Micros retry = ledger_next_tick(world.ledger);
     Micros later = world.now + roll(600) * MILLISECOND;
-    world.now = MIN(later, retry);
+    world.now = CLAMP(retry, world.now, later);
     ledger_tick(world.ledger, world.now);
     return retry != NEVER;
 }
 
-static bool work_quarantine(void)
+static bool tend_dead_letters(void)
 {
-    bool resend = quarantine_knows_holds(world.quarantine) && (world.calm || !one_in(8));
-    if (quarantine_due(world.quarantine, resend) == NEVER)
-        return false;
-    g_assert_true(quarantine_work(world.quarantine, resend, world.now, NULL));
-    return true;
+    bool resend = world.calm || !one_in(8);
+    bool busy = world.worker_is_busy || world.notifications.head || dead_letters_due(world.letters, resend) != NEVER;
+    g_assert_true(dead_letters_advance(world.letters, resend, world.now, NULL));
+    return busy;
 }
 
 static bool change_topic(void)
 {
-    static const TopicAccess outcomes[] = {TOPIC_OPEN, TOPIC_OPEN, TOPIC_PROBING, TOPIC_BLOCKED};
+    static const TopicAccess outcomes[] = {TOPIC_OPEN, TOPIC_OPEN, TOPIC_PROBING, TOPIC_BLOCKED, TOPIC_UNKNOWN};
     TopicAccess access = outcomes[roll(G_N_ELEMENTS(outcomes))];
     world.topics[roll(TOPICS)] = access;
     return true;
@@ -81,8 +93,9 @@ static void run_storm(void)
     static const struct {
         bool (*act)(void);
         int most_weight;
-    } parties[] = {{source_step, 64},    {kafka_step, 256},   {pass_time, 128},   {work_quarantine, 64},
-                   {store_position, 16}, {operator_step, 16}, {change_topic, 16}, {crash, 4}};
+    } parties[] = {{source_step, 64},  {kafka_step, 256}, {pass_time, 128},     {tend_dead_letters, 128},
+                   {worker_step, 128}, {kafka_stall, 16}, {store_position, 16}, {operator_step, 16},
+                   {change_topic, 16}, {crash, 4}};
     int weights[G_N_ELEMENTS(parties)];
     int total = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(parties); i++)
@@ -98,7 +111,7 @@ static void run_storm(void)
 
 static void run_until_quiet(void)
 {
-    static bool (*const parties[])(void) = {source_step, kafka_step, pass_time, work_quarantine};
+    static bool (*const parties[])(void) = {source_step, kafka_step, pass_time, tend_dead_letters, worker_step};
     bool busy = true;
     for (int rounds = 0; busy; rounds++) {
         g_assert_cmpint(rounds, <, 20000);

@@ -6,12 +6,25 @@
 #define SUMMARY                                                                                                        \
     "format('%-8s %-9s %s %s %s -> %s%s', id, state, left(concat_ws('/', aggregate_type, aggregate_id), 80),"          \
     " left(event_type, 80), left(event_id, 80), left(topic, 250), ': ' || (error -> -1 ->> 'text'))"
-#define AS_JSON "to_jsonb(d) - 'aggregate_key' - 'identity'"
+// Without the shipper's own columns.
+#define AS_JSON                                                                                                        \
+    "to_jsonb(d) - '{aggregate_key,identity,event_created_at,awaits_topic,original_event_id,time_from_headers}'::text[]"
 
-// The rows that an operator waits for: those of the named rows' aggregates, or all, that are free to go. $2 is the ids.
-#define AWAITED                                                                                                        \
-    " FROM outbox.dlq_queue($1) WHERE id <= $3 AND (cardinality($2::bigint[]) = 0 OR aggregate_key = ANY ("            \
-    "   ARRAY(SELECT aggregate_key FROM public.outbox_dlq WHERE id = ANY ($2))))"
+// In these, $1 is the slot, $2 the named rows, or none for all, and $3 the last row that there was at the start.
+#define NAMED_AGGREGATES "ARRAY(SELECT DISTINCT aggregate_key FROM public.outbox_dlq WHERE id = ANY ($2))"
+
+// How many rows of the named rows' aggregates are free to go.
+static const char awaited_sql[] =
+    "SELECT CASE WHEN cardinality($2::bigint[]) = 0"
+    "   THEN (SELECT count(*) FROM outbox.dlq_queue($1) WHERE id <= $3 AND waits_for IS NULL)"
+    "   ELSE (SELECT count(*) FROM unnest(" NAMED_AGGREGATES ") named, outbox.dlq_free_rows($1, named)"
+    "         WHERE id <= $3 AND state <> 'failed') END";
+
+// The named rows, and the failed ones of their aggregates.
+static const char outcome_sql[] =
+    "SELECT " SUMMARY ", false FROM public.outbox_dlq WHERE id = ANY ($2::bigint[] || ARRAY("
+    "   SELECT id FROM public.outbox_dlq WHERE slot = $1 AND state = 'failed' AND id <= $3"
+    "     AND (cardinality($2) = 0 OR aggregate_key = ANY (" NAMED_AGGREGATES ")))) ORDER BY id";
 
 // Prints the first column of each row as it comes, so that millions of rows take no memory.
 static bool print_rows(Db *db, const char *sql, Params params, int64_t *count, GError **error)
@@ -64,8 +77,7 @@ static bool await_outcome(Db *db, const Settings *settings, Params awaited, GErr
     int64_t fewest = INT64_MAX;
     for (Micros deadline = NEVER;;) {
         Micros started = g_get_monotonic_time();
-        g_autoptr(PGresult) left =
-            db_query(db, "SELECT count(*) FILTER (WHERE waits_for IS NULL)" AWAITED, awaited, error);
+        g_autoptr(PGresult) left = db_query(db, awaited_sql, awaited, error);
         if (!left)
             return false;
         int64_t count = db_integer(left, 0, 0);
@@ -98,11 +110,7 @@ static bool retry(Db *db, const Settings *settings, const char *ids, GError **er
     Params awaited = PARAMS(settings->slot, ids, db_text(marked, 0, 1));
     int64_t failed = 0;
     bool named_failed = false;
-    if (!await_outcome(db, settings, awaited, error) ||
-        !print_rows(db,
-                    "SELECT " SUMMARY ", false FROM public.outbox_dlq"
-                    " WHERE id = ANY ($2) OR id IN (SELECT id" AWAITED " AND state = 'failed') ORDER BY id",
-                    awaited, &failed, error) ||
+    if (!await_outcome(db, settings, awaited, error) || !print_rows(db, outcome_sql, awaited, &failed, error) ||
         !db_ask(db, "SELECT EXISTS (SELECT FROM public.outbox_dlq WHERE id = ANY ($1) AND state <> 'delivered')",
                 PARAMS(ids), &named_failed, error))
         return false;

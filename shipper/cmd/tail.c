@@ -43,7 +43,10 @@ static Source *open_temporary_stream(Db *db, const Settings *settings, const Tab
         return NULL;
     g_autofree char *name = g_strdup_printf("outbox_tail_%d", PQbackendPID(replication->conn));
     g_autoptr(PGresult) slot = slot_create(replication, db, settings, name, SLOT_TEMPORARY, error);
-    return slot ? stream_open(g_steal_pointer(&replication), settings, table, name, db_lsn(slot, 0, 1), error) : NULL;
+    if (!slot)
+        return NULL;
+    StreamStart start = {name, db_lsn(slot, 0, db_column(slot, "consistent_point")), settings->no_prefilter};
+    return stream_open(g_steal_pointer(&replication), settings, table, start, error);
 }
 
 static bool follow(Source *source, const Settings *settings, GError **error)

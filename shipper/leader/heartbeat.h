@@ -1,43 +1,44 @@
-// The leader's regular statement, sent without waiting for its answer. It keeps the lease, checks that streaming is
-// still safe, and stores the settled position and the watermark when that is worth a write.
+// The leader's regular statement, and the only one on the lease's connection while it leads. It keeps the lease, checks
+// that going on is still safe, and stores the leader's progress when that is worth a write. Nothing here waits for the
+// answer, except heartbeat_await.
 #pragma once
 
 #include "leader/lease.h"
+#include "leader/position.h"
 
 typedef struct {
-    Lsn settled;
+    Lsn settled;          // 0 unless the slot may be confirmed that far
     Micros oldest_commit; // of an unsettled event; 0 if there is none
     int walsender_pid;    // 0 unless streaming
+    const char *cluster;  // the Kafka cluster that has acknowledged an event in this term; NULL if none has
+    const char *trouble;  // why events are not flowing; NULL if they are
 } Progress;
 
 typedef struct {
     Lease *lease;
-    bool events_settled; // since the last store; the owner sets it
-    bool in_flight;
+    Position position;
     Micros sent_at;
-    Micros confirmed_at; // when the last answered pulse was sent, so the lease held at least until then
-    Micros stored_at;
+    Micros confirmed_at; // when the last answered beat was sent, so the lease held at least until then
 
-    // What the pulse in flight carries.
-    bool storing, storing_events;
-    Progress sent;
+    // The beat in flight.
+    bool in_flight, storing;
+    Store store;
+    int walsender_pid;
 
-    // Every transaction below candidate_xid ended before candidate_lsn, so it is the watermark once that is settled.
-    uint64_t watermark, candidate_xid;
-    Lsn candidate_lsn;
-    uint64_t wanted_watermark; // above every event settled so far
-    Lsn restart_lsn;
-    Micros waiting_since; // as stored
-} Pulse;
+    // As stored.
+    Micros waiting_since;
+    guint trouble_hash;
+    bool knows_cluster;
+} Heartbeat;
 
-void pulse_init(Pulse *pulse, Lease *lease, Micros now);
+void heartbeat_init(Heartbeat *heartbeat, Lease *lease, Micros now);
 
-// When pulse_send should next be called.
-Micros pulse_due(const Pulse *pulse, Progress progress);
+// When heartbeat_send should next be called.
+Micros heartbeat_due(const Heartbeat *heartbeat, const Progress *progress);
 // `last` stores whatever is settled, however little.
-bool pulse_send(Pulse *pulse, Progress progress, bool last, Micros now, GError **error);
+bool heartbeat_send(Heartbeat *heartbeat, const Progress *progress, bool last, Micros now, GError **error);
 
 // Call when the connection is readable. Raises lease->position once a store is committed.
-bool pulse_receive(Pulse *pulse, GError **error);
-// Waits for the answer to the pulse in flight, if any.
-bool pulse_finish(Pulse *pulse, GError **error);
+bool heartbeat_receive(Heartbeat *heartbeat, GError **error);
+// Waits for the answer to the beat in flight, if any.
+bool heartbeat_await(Heartbeat *heartbeat, GError **error);

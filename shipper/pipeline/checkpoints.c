@@ -4,7 +4,8 @@
 struct Checkpoint {
     GList link;
     size_t unsettled;
-    Lsn position; // 0 until its mark arrives
+    bool marked;
+    Lsn position;
     Micros committed_at;
 };
 
@@ -26,7 +27,7 @@ static void fold(Checkpoints *checkpoints, Checkpoint *checkpoint)
 Checkpoint *checkpoints_add(Checkpoints *checkpoints, Micros committed_at)
 {
     Checkpoint *last = last_of(checkpoints);
-    if (!last || last->position != 0) {
+    if (!last || last->marked) {
         last = g_new(Checkpoint, 1);
         *last = (Checkpoint){.link.data = last, .committed_at = committed_at};
         g_queue_push_tail_link(&checkpoints->pending, &last->link);
@@ -40,6 +41,8 @@ void checkpoints_mark(Checkpoints *checkpoints, Lsn position)
     Checkpoint *last = last_of(checkpoints);
     Lsn *latest = last ? &last->position : &checkpoints->settled;
     *latest = MAX(*latest, position);
+    if (last)
+        last->marked = true;
 }
 
 void checkpoints_settle(Checkpoints *checkpoints, Checkpoint *checkpoint)

@@ -1,269 +1,311 @@
+// Problem: rows of outbox_dlq are sent again while new events of their aggregates and topics keep arriving, and
+// operators change the rows at any time.
+//
+// Rule: the table alone says what may be resent. A review reads an aggregate's unresolved rows in order, claims those
+// before the first failed one, and gives them to the ledger ahead of the aggregate's new events. A review is asked for
+// whenever something may have changed: the term starts, an event fails, an operator's trigger notifies us, or a topic
+// is usable again. It runs only after every fate that the ledger has decided is written, so it misses no row.
+//
+// A held topic first waits until the producer finds it usable. It then drains: its rows are released to their
+// aggregates a page at a time, and each of those is held and reviewed. When no row awaits the topic, its hold lifts.
+//
+// Exception: a topic that may be seen but not written looks usable. The producer then asks for one row as a probe.
 #include "pipeline/dead_letters.h"
 
-#include "dlq/store.h"
+#include "db/worker.h"
 #include "observe/log.h"
 #include "record/escape.h"
 
-// A trickle of work is gathered for this long, because each statement holds up every other event.
-#define GATHERING (50 * MILLISECOND)
-#define RESEND_BYTES ((size_t)4 << 20)
+// A trickle of work is gathered for this long, so that it costs the database few commits.
+#define GATHERING (20 * MILLISECOND)
+#define TOPIC_CHECK_INTERVAL (SECOND / 2)
+#define BYTES_PER_WRITE ((size_t)2 << 20)
 
 enum {
-    AGGREGATES_PER_PAGE = 5000,
-    AGGREGATES_PER_REVIEW = 1000,
-    ROWS_PER_REVIEW = 3000,
-    ROW_OVERHEAD = 600,
-    FULL_BATCH = 1000,
+    TOPICS_PER_JOB = 1000,
+    REVIEW_BACKLOG = 3000, // no more rows are released while this many reviews are due
 };
 
-struct Quarantine {
+struct DeadLetters {
     Lease *lease;
     Ledger *ledger;
+    Reviews *reviews;
     Producer *producer;
     Metrics *metrics;
-    bool knows_holds;
-    char *listed_through;       // the hex key to go on from; NULL unless the table's aggregates are being listed
-    GHashTable *awaited_topics; // each with the key of an aggregate whose row can probe it, or NULL while one does
+    Worker *worker;
+    DlqJob *job; // the one under way, if any
+
+    char *list_after; // the key after which held aggregates are still to be listed; NULL if they are not
+    bool list_topics;
+    bool knows_aggregates, knows_topics;
+    bool some_topic_drains;
     Micros next_topic_check;
     Micros not_before;
     char *trouble;
 };
 
-Quarantine *quarantine_new(Lease *lease, Ledger *ledger, Producer *producer, Metrics *metrics)
+DeadLetters *dead_letters_new(Lease *lease, Ledger *ledger, Reviews *reviews, Producer *producer, Metrics *metrics,
+                              int wake_fd)
 {
-    Quarantine quarantine = {lease,
-                             ledger,
-                             producer,
-                             metrics,
-                             .listed_through = g_strdup(""),
-                             .awaited_topics = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
-    return g_memdup2(&quarantine, sizeof quarantine);
+    DeadLetters letters = {
+        lease,
+        ledger,
+        reviews,
+        producer,
+        metrics,
+        worker_new(lease->settings, lease->db, dlq_session_settings, wake_fd),
+        .list_after = g_strdup(""),
+        .list_topics = true,
+    };
+    return g_memdup2(&letters, sizeof letters);
 }
 
-void quarantine_free(Quarantine *quarantine)
+void dead_letters_free(DeadLetters *letters)
 {
-    g_hash_table_unref(quarantine->awaited_topics);
-    g_free(quarantine->listed_through);
-    g_free(quarantine->trouble);
-    g_free(quarantine);
+    worker_free(letters->worker);
+    g_clear_pointer(&letters->job, dlq_job_free);
+    g_free(letters->list_after);
+    g_free(letters->trouble);
+    g_free(letters);
 }
 
-bool quarantine_knows_holds(const Quarantine *quarantine)
+bool dead_letters_know_holds(const DeadLetters *letters)
 {
-    return quarantine->knows_holds;
+    return letters->knows_aggregates && letters->knows_topics;
 }
 
-const char *quarantine_trouble(const Quarantine *quarantine)
+const char *dead_letters_trouble(const DeadLetters *letters)
 {
-    return quarantine->trouble;
+    return letters->trouble;
 }
 
-static void announce(Quarantine *quarantine, size_t count)
-{
-    int64_t totals[] = {[FATE_DELIVERED] = 0, [FATE_FAILED] = 0, [FATE_HELD] = 0};
-    const Event *example = NULL;
-    const GList *link = ledger_letters(quarantine->ledger)->head;
-    for (size_t i = 0; i < count; i++, link = link->next) {
-        const Event *event = link->data;
-        if (event->content.dlq_id && event->fate != FATE_FAILED)
-            continue;
-        totals[event->fate]++;
-        example = example && example->attempts ? example : event;
-    }
-    if (!example)
-        return;
-    metric_add(quarantine->metrics, METRIC_FAILED, totals[FATE_FAILED]);
-    metric_add(quarantine->metrics, METRIC_HELD, totals[FATE_HELD]);
-    const GArray *attempts = example->attempts;
-    const char *id = example->content.event_id.data;
-    log_line(LOG_ERROR,
-             "dead letters in outbox_dlq: %" G_GINT64_FORMAT " failed, %" G_GINT64_FORMAT
-             " held; event %.64s for topic %.249s: %s; see outbox-shipper dlq list",
-             totals[FATE_FAILED], totals[FATE_HELD], id ? id : "NULL", example->record.topic.data,
-             attempts ? g_array_index(attempts, Attempt, attempts->len - 1).failure->text
-                      : "an earlier one of its aggregate is unresolved");
-}
-
-static bool store_letters(Quarantine *quarantine, GError **error)
-{
-    const GQueue *letters = ledger_letters(quarantine->ledger);
-    while (letters->head) {
-        size_t written = 0;
-        if (!letters_write(quarantine->lease, letters, &written, error))
-            return false;
-        announce(quarantine, written);
-        ledger_letters_stored(quarantine->ledger, written);
-    }
-    return true;
-}
-
-static void request_review(Quarantine *quarantine, const char *hex_key, bool hold)
-{
-    g_autoptr(GString) key = g_string_new(NULL);
-    append_unhexed(key, text_of(hex_key));
-    ledger_request_review(quarantine->ledger, key->str, hold);
-}
-
-static bool list_aggregates(Quarantine *quarantine, GError **error)
-{
-    g_autoptr(PGresult) page =
-        letters_list_aggregates(quarantine->lease, quarantine->listed_through, AGGREGATES_PER_PAGE, error);
-    if (!page)
-        return false;
-    bool hold_on_poison = quarantine->lease->settings->hold_on_poison;
-    int count = PQntuples(page);
-    for (int row = 0; row < count; row++) {
-        // A retrying row may be a held one that a former leader had claimed, so under skip it holds too.
-        if (hold_on_poison || !g_str_equal(db_text(page, row, 1), "failed"))
-            request_review(quarantine, db_text(page, row, 0), true);
-    }
-    g_free(quarantine->listed_through);
-    quarantine->listed_through = count < AGGREGATES_PER_PAGE ? NULL : g_strdup(db_text(page, count - 1, 0));
-    quarantine->knows_holds |= !quarantine->listed_through;
-    return true;
-}
-
-// What operators have changed. A notification cannot be missed, as the lease ends with the connection.
-static void take_notifications(Quarantine *quarantine)
+// What operators have changed: "SLOT KEY" for one aggregate, or "" for anything. A notification cannot be missed, as it
+// comes over the lease's connection, and the term ends with that.
+static void take_notifications(DeadLetters *letters)
 {
     PGnotify *notification = NULL;
-    while ((notification = PQnotifies(quarantine->lease->db->conn))) {
+    while ((notification = PQnotifies(letters->lease->db->conn))) {
         g_auto(GStrv) words = g_strsplit(notification->extra, " ", 2);
         if (!words[0]) {
-            ledger_request_all_reviews(quarantine->ledger);
-            g_free(quarantine->listed_through);
-            quarantine->listed_through = g_strdup("");
-        } else if (words[1] && g_str_equal(words[0], quarantine->lease->settings->slot)) {
-            request_review(quarantine, words[1], false);
+            ledger_review_all_holds(letters->ledger);
+            g_free(letters->list_after);
+            letters->list_after = g_strdup("");
+            letters->list_topics = true;
+        } else if (words[1] && g_str_equal(words[0], letters->lease->settings->slot)) {
+            g_autoptr(GString) key = g_string_new(NULL);
+            append_unhexed(key, text_of(words[1]));
+            reviews_request(letters->reviews, key->str);
+            letters->list_topics |= g_hash_table_size(ledger_held_topics(letters->ledger)) > 0;
         }
         PQfreemem(notification);
     }
 }
 
-static void check_awaited_topics(Quarantine *quarantine, Micros now)
+// Lets usable topics start to drain, and tells the job about each held topic.
+static void plan_topics(DeadLetters *letters, DlqJob *job, Micros now)
 {
+    bool checking = now >= letters->next_topic_check;
+    bool may_release = letters->reviews->due.length < REVIEW_BACKLOG;
+    bool any_opened = false;
+    letters->some_topic_drains = false;
     GHashTableIter iterator;
-    char *topic = NULL;
-    char *prober = NULL;
-    bool any_open = false;
-    g_hash_table_iter_init(&iterator, quarantine->awaited_topics);
-    while (g_hash_table_iter_next(&iterator, (void **)&topic, (void **)&prober)) {
-        TopicAccess access = producer_topic_access(quarantine->producer, topic, now);
-        if (access == TOPIC_PROBING && prober) {
-            ledger_request_review(quarantine->ledger, prober, false);
-            g_hash_table_iter_replace(&iterator, NULL);
-        } else if (access != TOPIC_BLOCKED) {
-            g_hash_table_iter_remove(&iterator);
-            any_open = true;
+    HeldTopic *topic = NULL;
+    g_hash_table_iter_init(&iterator, ledger_held_topics(letters->ledger));
+    while (g_hash_table_iter_next(&iterator, NULL, (void **)&topic)) {
+        if (checking && !topic->draining) {
+            // An operator may have given the rows a name that is invalid. They then fail by themselves.
+            TopicAccess access = topic_name_is_valid(topic->name)
+                                     ? producer_topic_access(letters->producer, topic->name, now)
+                                     : TOPIC_OPEN;
+            topic->draining = access == TOPIC_OPEN;
+            any_opened |= topic->draining;
+            if (access == TOPIC_PROBING && job->probe_topics->len < TOPICS_PER_JOB)
+                g_ptr_array_add(job->probe_topics, g_strdup(topic->name));
+        }
+        letters->some_topic_drains |= topic->draining;
+        if (!topic->draining && letters->reviews->due.head) {
+            g_ptr_array_add(job->blocked_topics, g_strdup(topic->name));
+        } else if (topic->draining && may_release && job->releases->len < TOPICS_PER_JOB) {
+            DlqRange range = {g_strdup(topic->name), topic->released};
+            g_array_append_val(job->releases, range);
         }
     }
-    if (any_open)
-        ledger_request_all_reviews(quarantine->ledger);
-    quarantine->next_topic_check = now + SECOND / 2;
+    if (any_opened)
+        reviews_rewind(letters->reviews);
+    if (checking)
+        letters->next_topic_check = now + TOPIC_CHECK_INTERVAL;
 }
 
-typedef struct {
-    GPtrArray *keys;
-    Obstacle *obstacles; // per key
-    GPtrArray *ids;      // of the rows to send
-    GPtrArray *blockers; // of the rows that stop the rest
-} Review;
-
-// Takes each aggregate's rows up to the first that cannot go. One is enough to probe a held topic.
-static void choose_rows(Quarantine *quarantine, const GArray *stubs, guint per_aggregate, Review *review, Micros now)
+static bool may_resend(const DeadLetters *letters, bool resend)
 {
-    size_t bytes = ledger_totals(quarantine->ledger).row_bytes;
-    guint taken = 0;
-    for (guint i = 0; i < stubs->len; i++) {
-        const LetterStub *stub = &g_array_index(stubs, LetterStub, i);
-        Obstacle *obstacle = &review->obstacles[stub->aggregate];
-        taken = i > 0 && stub[-1].aggregate == stub->aggregate ? taken : 0;
-        if (*obstacle != OBSTACLE_NONE)
+    return resend && dead_letters_know_holds(letters) && ledger_has_room_to_resend(letters->ledger);
+}
+
+static void start_job(DeadLetters *letters, bool resend, Micros now)
+{
+    g_autoptr(DlqJob) job = dlq_job_new(letters->lease);
+    const GList *unwritten = ledger_writes(letters->ledger)->head;
+    for (size_t bytes = 0; unwritten && bytes < BYTES_PER_WRITE; unwritten = unwritten->next) {
+        const Event *event = unwritten->data;
+        bytes += event->content.dlq_id ? sizeof(Event) : event->footprint;
+        g_ptr_array_add(job->writes, unwritten->data);
+    }
+    if (!unwritten) {
+        job->list_after = g_steal_pointer(&letters->list_after);
+        job->list_topics = letters->list_topics;
+        letters->list_topics = false;
+    }
+    if (!unwritten && may_resend(letters, resend)) {
+        plan_topics(letters, job, now);
+        reviews_begin(letters->reviews, letters->ledger, job);
+    }
+    if (job->writes->len || job->list_after || job->list_topics || job->releases->len || job->reviews->len ||
+        job->probe_topics->len) {
+        letters->job = g_steal_pointer(&job);
+        worker_start(letters->worker, dlq_job_run, letters->job);
+    }
+}
+
+static void announce(DeadLetters *letters, const GPtrArray *written)
+{
+    int64_t failed = 0;
+    int64_t held = 0;
+    const Event *example = NULL;
+    for (guint i = 0; i < written->len; i++) {
+        const Event *event = written->pdata[i];
+        if (event->content.dlq_id && event->fate != FATE_FAILED)
             continue;
-        TopicAccess access = producer_topic_access(quarantine->producer, stub->topic, now);
-        if (stub->failed || access == TOPIC_BLOCKED) {
-            *obstacle = stub->failed ? OBSTACLE_FAILED : OBSTACLE_TOPIC;
-            g_ptr_array_add(review->blockers, g_strdup(integer_digits(stub->id).text));
-            if (!stub->failed)
-                g_hash_table_replace(quarantine->awaited_topics, g_strdup(stub->topic),
-                                     g_strdup(review->keys->pdata[stub->aggregate]));
-        } else if (bytes >= RESEND_BYTES || ++taken == per_aggregate || (access == TOPIC_PROBING && taken > 1)) {
-            *obstacle = OBSTACLE_BUDGET;
-        } else {
-            bytes += stub->size + ROW_OVERHEAD;
-            g_ptr_array_add(review->ids, g_strdup(integer_digits(stub->id).text));
-        }
+        *(event->fate == FATE_FAILED ? &failed : &held) += 1;
+        if (!example || !example->attempts)
+            example = event;
+    }
+    if (!example)
+        return;
+    letters->lease->has_dead_letters = true;
+    metric_add(letters->metrics, METRIC_FAILED, failed);
+    metric_add(letters->metrics, METRIC_HELD, held);
+    const GArray *attempts = example->attempts;
+    const char *id = example->content.event_id.data;
+    log_line(LOG_ERROR,
+             "dead letters in outbox_dlq: %" G_GINT64_FORMAT " failed, %" G_GINT64_FORMAT
+             " held; event %.64s for topic %.249s: %s; see outbox-shipper dlq list",
+             failed, held, id ? id : "NULL", example->record.topic.data,
+             attempts ? g_array_index(attempts, Attempt, attempts->len - 1).failure->text
+                      : "an earlier one of its aggregate or topic is unresolved");
+}
+
+static void learn_aggregates(DeadLetters *letters, DlqJob *job)
+{
+    const GArray *page = job->listed;
+    for (guint i = 0; page && i < page->len; i++) {
+        const DlqRow *first = &g_array_index(page, DlqRow, i);
+        // Under skip a failed row holds nothing. A retrying one may be a held row that a former leader had claimed.
+        if (letters->lease->settings->hold_on_poison || !first->failed)
+            ledger_hold(letters->ledger, first->aggregate_key);
+    }
+    if (letters->list_after)
+        return; // a notification has started the listing anew
+    if (!page)
+        letters->list_after = g_steal_pointer(&job->list_after);
+    else if (page->len == DLQ_AGGREGATES_PER_PAGE)
+        letters->list_after = g_strdup(g_array_index(page, DlqRow, page->len - 1).aggregate_key);
+    else
+        letters->knows_aggregates = true;
+}
+
+static void drain_topics(DeadLetters *letters, const DlqJob *job)
+{
+    GHashTable *held_topics = ledger_held_topics(letters->ledger);
+    g_autofree guint *counts = g_new0(guint, job->releases->len);
+    g_autofree int64_t *last_ids = g_new0(int64_t, job->releases->len);
+    for (guint i = 0; i < job->released->len; i++) {
+        const DlqRow *row = &g_array_index(job->released, DlqRow, i);
+        ledger_hold(letters->ledger, row->aggregate_key);
+        counts[row->index]++;
+        last_ids[row->index] = MAX(last_ids[row->index], row->id);
+    }
+    for (guint i = 0; i < job->releases->len; i++) {
+        HeldTopic *topic = g_hash_table_lookup(held_topics, g_array_index(job->releases, DlqRange, i).name);
+        if (!topic->draining)
+            continue; // it was blocked again meanwhile
+        topic->released = last_ids[i];
+        if (counts[i] < job->per_topic)
+            g_hash_table_remove(held_topics, topic->name);
     }
 }
 
-static bool review_aggregates(Quarantine *quarantine, Micros now, GError **error)
+static void learn_topics(DeadLetters *letters, const GArray *topics)
 {
-    g_autoptr(GPtrArray) keys = g_ptr_array_new();
-    ledger_due_reviews(quarantine->ledger, keys, AGGREGATES_PER_REVIEW);
-    guint per_aggregate = ROWS_PER_REVIEW / keys->len + 1; // the last only shows that there are more
-    g_autoptr(GArray) stubs = letters_peek(quarantine->lease, keys, per_aggregate, error);
-    if (!stubs)
-        return false;
-
-    g_autofree Obstacle *obstacles = g_new0(Obstacle, keys->len);
-    g_autoptr(GPtrArray) ids = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GPtrArray) blockers = g_ptr_array_new_with_free_func(g_free);
-    choose_rows(quarantine, stubs, per_aggregate, &(Review){keys, obstacles, ids, blockers}, now);
-    g_autoptr(GPtrArray) events = letters_claim(quarantine->lease, ids, blockers, error);
-    if (!events)
-        return false;
-    for (guint i = 0; i < events->len; i++)
-        ledger_admit(quarantine->ledger, events->pdata[i], now);
-    for (guint i = 0; i < keys->len; i++)
-        ledger_reviewed(quarantine->ledger, keys->pdata[i], obstacles[i]);
-    return true;
+    // A hold whose rows have all been discarded can go, unless a row for it may still be on its way to the table.
+    if (!ledger_writes(letters->ledger)->head)
+        g_hash_table_remove_all(ledger_held_topics(letters->ledger));
+    for (guint i = 0; i < topics->len; i++)
+        ledger_hold_topic(letters->ledger, g_array_index(topics, DlqRow, i).topic);
+    letters->knows_topics = true;
 }
 
-static bool may_review(const Quarantine *quarantine)
+// Holds are taken before reviews end, since the end of a review lets events move.
+static void apply_job(DeadLetters *letters, DlqJob *job, Micros now)
 {
-    return ledger_has_due_reviews(quarantine->ledger) && ledger_totals(quarantine->ledger).row_bytes < RESEND_BYTES / 2;
+    if (job->written) {
+        announce(letters, job->writes);
+        ledger_written(letters->ledger, job->writes->len);
+    }
+    if (job->list_after)
+        learn_aggregates(letters, job);
+    if (job->released)
+        drain_topics(letters, job);
+    if (job->topics)
+        learn_topics(letters, job->topics);
+    letters->list_topics |= job->list_topics && !job->topics;
+    reviews_end(letters->reviews, letters->ledger, job, now);
 }
 
-Micros quarantine_due(Quarantine *quarantine, bool resend)
-{
-    take_notifications(quarantine);
-    guint letters = ledger_letters(quarantine->ledger)->length;
-    if (!quarantine->trouble && letters > 0 && (letters >= FULL_BATCH || !ledger_has_room(quarantine->ledger)))
-        return 0;
-    if (letters > 0 || quarantine->listed_through || (resend && may_review(quarantine)))
-        return quarantine->not_before;
-    return resend && g_hash_table_size(quarantine->awaited_topics) > 0
-               ? MAX(quarantine->next_topic_check, quarantine->not_before)
-               : NEVER;
-}
-
-static bool take_turn(Quarantine *quarantine, bool resend, Micros now, GError **error)
-{
-    if (now >= quarantine->next_topic_check)
-        check_awaited_topics(quarantine, now);
-    return store_letters(quarantine, error) && (!quarantine->listed_through || list_aggregates(quarantine, error)) &&
-           (!resend || !may_review(quarantine) || review_aggregates(quarantine, now, error));
-}
-
-bool quarantine_work(Quarantine *quarantine, bool resend, Micros now, GError **error)
+static bool collect_job(DeadLetters *letters, Micros now, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    g_clear_pointer(&quarantine->trouble, g_free);
-    if (take_turn(quarantine, resend, now, &cause)) {
-        // Even a long queue of reviews leaves the stream a share of the time.
-        bool backlog = quarantine->listed_through || (resend && may_review(quarantine));
-        quarantine->not_before = g_get_monotonic_time() + (backlog ? MILLISECOND : GATHERING);
-        return true;
-    }
-    if (db_is_broken(quarantine->lease->db) || db_error_is(cause, SQLSTATE_DEPOSED)) {
+    g_autoptr(DlqJob) job = g_steal_pointer(&letters->job);
+    bool succeeded = worker_finish(letters->worker, &cause);
+    if (!succeeded && (worker_is_broken(letters->worker) || db_error_is(cause, SQLSTATE_DEPOSED))) {
         g_propagate_error(error, g_steal_pointer(&cause));
         return false;
     }
+    bool was_trickle = job->writes->len < 100 && !job->listed && !job->released && !(job->claimed && job->claimed->len);
+    apply_job(letters, job, now);
+    g_clear_pointer(&letters->trouble, g_free);
+    if (succeeded) {
+        letters->not_before = was_trickle && !ledger_writes(letters->ledger)->head ? now + GATHERING : now;
+        return true;
+    }
     const char *remedy = db_error_is(cause, SQLSTATE_LOCK_TIMEOUT) ? "end the open transaction that has changed it"
                                                                    : "outbox-shipper check names any missing grant";
-    quarantine->trouble =
+    letters->trouble =
         g_strdup_printf("cannot read or write outbox_dlq, so dead letters and the slot behind them wait: %s; %s",
                         cause->message, remedy);
-    quarantine->not_before = g_get_monotonic_time() + SECOND;
+    letters->not_before = now + SECOND;
+    return true;
+}
+
+Micros dead_letters_due(const DeadLetters *letters, bool resend)
+{
+    if (letters->job)
+        return NEVER;
+    if (ledger_writes(letters->ledger)->head || letters->list_after || letters->list_topics)
+        return letters->not_before;
+    if (!may_resend(letters, resend))
+        return NEVER;
+    if (letters->reviews->due.head || letters->some_topic_drains)
+        return letters->not_before;
+    bool holds_topics = g_hash_table_size(ledger_held_topics(letters->ledger)) > 0;
+    return holds_topics ? MAX(letters->next_topic_check, letters->not_before) : NEVER;
+}
+
+bool dead_letters_advance(DeadLetters *letters, bool resend, Micros now, GError **error)
+{
+    if (worker_is_done(letters->worker) && !collect_job(letters, now, error))
+        return false;
+    take_notifications(letters);
+    if (now >= dead_letters_due(letters, resend))
+        start_job(letters, resend, now);
     return true;
 }

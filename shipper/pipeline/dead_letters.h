@@ -1,22 +1,25 @@
-// Keeps the ledger and outbox_dlq in step: stores dead letters, learns of holds, and sends the rows that are due.
+// Keeps the ledger and outbox_dlq in step: writes dead letters, learns of holds, and fetches the rows that may be sent
+// again. The statements run on a worker, so nothing here waits.
 #pragma once
 
 #include "kafka/producer.h"
-#include "leader/lease.h"
 #include "observe/metrics.h"
-#include "pipeline/ledger.h"
+#include "pipeline/reviews.h"
 
-typedef struct Quarantine Quarantine;
+typedef struct DeadLetters DeadLetters;
 
-// Borrows all four.
-Quarantine *quarantine_new(Lease *lease, Ledger *ledger, Producer *producer, Metrics *metrics);
-void quarantine_free(Quarantine *quarantine);
+// Borrows its arguments. The eventfd `wake_fd` is written when dead_letters_advance has something to collect.
+DeadLetters *dead_letters_new(Lease *lease, Ledger *ledger, Reviews *reviews, Producer *producer, Metrics *metrics,
+                              int wake_fd);
+// Call before freeing the ledger, whose events the worker may be reading.
+void dead_letters_free(DeadLetters *letters);
 
 // Until then no event may be read, as it could overtake a dead letter.
-bool quarantine_knows_holds(const Quarantine *quarantine);
+bool dead_letters_know_holds(const DeadLetters *letters);
 
-// Without `resend` it only stores. Both need the lease's connection to be free.
-Micros quarantine_due(Quarantine *quarantine, bool resend);
-// Fails only if the lease is gone. Any other failure is tried again, and is what quarantine_trouble returns meanwhile.
-bool quarantine_work(Quarantine *quarantine, bool resend, Micros now, GError **error);
-const char *quarantine_trouble(const Quarantine *quarantine);
+// Collects the worker's last job and starts its next. Without `resend` it only writes. It fails only if the lease or
+// the connection is gone. Any other failure is tried again, and is what dead_letters_trouble returns meanwhile.
+bool dead_letters_advance(DeadLetters *letters, bool resend, Micros now, GError **error);
+// When that is next due, unless the worker wakes the loop first.
+Micros dead_letters_due(const DeadLetters *letters, bool resend);
+const char *dead_letters_trouble(const DeadLetters *letters);

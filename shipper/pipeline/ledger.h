@@ -1,37 +1,32 @@
-// Decides what may be sent, what waits, what is dead-lettered and what may be confirmed. It does no I/O and is given
-// the time. It owns every event from ledger_admit until the event is settled.
-//
-// An aggregate's events are handed to the producer in order, and several at once only if they share a partition.
-// The producer must keep that order, and may fail only the first of them.
+// Decides what may be sent, what waits, what goes to outbox_dlq and what is settled. It does no I/O and is given the
+// time. It owns every event from ledger_admit until the event is settled. ledger.c has the rules.
 #pragma once
 
+#include "dlq/review_end.h"
 #include "record/event.h"
 
 enum {
     ATTEMPT_LIMIT = 6,
-    HELD_AGGREGATE_LIMIT = 100000,
+    HOLD_LIMIT = 100000, // aggregates and topics together
+    // What the ledger spends on an event besides its footprint, if each has its own aggregate and transaction.
+    LEDGER_OVERHEAD = 256,
 };
 
 // None of these may call back into the ledger.
 typedef struct {
+    // The producer must keep the order of an aggregate's events on one partition, and may fail only the first of them.
     void (*send)(void *context, Event *event);
     void (*recall)(void *context, Event *event);  // takes back a sent event that waited behind a failed one
     void (*settled)(void *context, Event *event); // just before it is freed
+    void (*needs_review)(void *context, const char *aggregate_key);
+    void (*resent_all)(void *context, const char *aggregate_key); // its last dead letter under way has settled
     void *context;
 } LedgerPorts;
 
-// What keeps the rest of an aggregate's dead letters from being sent.
-typedef enum {
-    OBSTACLE_NONE,   // there are no more
-    OBSTACLE_BUDGET, // they did not fit this time
-    OBSTACLE_FAILED, // a row needs an operator
-    OBSTACLE_TOPIC,  // a row's topic is held
-} Obstacle;
-
 typedef struct {
-    size_t source_events; // unsettled
-    size_t source_bytes;
-    size_t row_bytes; // of dead letters being sent again
+    size_t source_events;         // unsettled
+    size_t dead_letters;          // being sent again
+    size_t bytes[STANDING_COUNT]; // footprints; with LEDGER_OVERHEAD for the events that are parked or stuck
     size_t held_aggregates;
     uint64_t retries;
     Lsn settled;
@@ -40,33 +35,52 @@ typedef struct {
 
 typedef struct Ledger Ledger;
 
-Ledger *ledger_new(LedgerPorts ports, bool hold_on_poison);
+Ledger *ledger_new(LedgerPorts ports, bool hold_on_poison, size_t stuck_buffer);
 void ledger_free(Ledger *ledger);
 LedgerTotals ledger_totals(const Ledger *ledger);
 
-// From the source: an event, and a position that lies after every event admitted so far.
-bool ledger_has_room(const Ledger *ledger);
+// Whether the source may be read, and whether more dead letters may be fetched.
+bool ledger_has_room(const Ledger *ledger, size_t read_ahead);
+bool ledger_has_room_to_resend(const Ledger *ledger);
+bool ledger_has_too_many_holds(const Ledger *ledger);
+
+// From the source: an event, and a position that lies after every event admitted so far (0 if it has no positions).
 void ledger_admit(Ledger *ledger, Event *event, Micros now);
 void ledger_mark(Ledger *ledger, Lsn position);
 
-// From the producer: Kafka has the event, rejected it when it was sent alone, or its topic is held.
+// The producer's verdicts; see kafka/producer.h.
 void ledger_delivered(Ledger *ledger, Event *event, Micros now);
 void ledger_rejected(Ledger *ledger, Event *event, const Failure *failure, Micros now);
-void ledger_topic_held(Ledger *ledger, Event *event, const Failure *failure, Micros now);
+void ledger_topic_blocked(Ledger *ledger, Event *event, const Failure *failure, Micros now);
+void ledger_stuck(Ledger *ledger, Event *event);
 
-// Sends the retries that are due. ledger_next_retry is NEVER if none waits.
+// Sends what has become due, such as retries. ledger_next_tick is NEVER if nothing will.
 void ledger_tick(Ledger *ledger, Micros now);
-Micros ledger_next_retry(const Ledger *ledger);
+Micros ledger_next_tick(const Ledger *ledger);
 
-// Events whose fate has to be written to outbox_dlq, in this order. They are settled only once it is committed.
-const GQueue *ledger_letters(const Ledger *ledger);
-void ledger_letters_stored(Ledger *ledger, size_t count);
+// Events whose fate has to be written to outbox_dlq, in this order. They are settled only once that is committed, and
+// the ledger does not change them meanwhile.
+const GQueue *ledger_writes(const Ledger *ledger);
+void ledger_written(Ledger *ledger, size_t count);
 
-// A review looks at an aggregate's dead letters: it admits those that may go, then reports what stops the rest.
-// It must happen while there are no letters to store, so that the table and the ledger agree.
-void ledger_request_review(Ledger *ledger, const char *aggregate_key, bool hold);
-void ledger_request_all_reviews(Ledger *ledger);
-// Adds up to `limit` keys, which stay valid until each is reviewed.
-void ledger_due_reviews(const Ledger *ledger, GPtrArray *aggregate_keys, size_t limit);
-bool ledger_has_due_reviews(const Ledger *ledger);
-void ledger_reviewed(Ledger *ledger, const char *aggregate_key, Obstacle obstacle);
+// A topic whose events go to outbox_dlq, because earlier ones wait there for it.
+typedef struct {
+    bool draining;    // it is usable again, and its rows are being handed to their aggregates
+    int64_t released; // the id of the last of those
+    char name[];
+} HeldTopic;
+
+// Holds the topic, or makes a draining one wait again.
+void ledger_hold_topic(Ledger *ledger, const char *name);
+// Of HeldTopic, by name. Removing one lifts its hold.
+GHashTable *ledger_held_topics(const Ledger *ledger);
+
+// Holds the aggregate until a review lifts that, and asks for the review.
+void ledger_hold(Ledger *ledger, const char *aggregate_key);
+void ledger_review_all_holds(Ledger *ledger);
+
+// Refuses while dead letters of the aggregate are under way. The review must see all of ledger_writes committed.
+bool ledger_begin_review(Ledger *ledger, const char *aggregate_key);
+// Takes over the dead letters, which go ahead of the aggregate's events from the source.
+void ledger_end_review(Ledger *ledger, const char *aggregate_key, Event **dead_letters, size_t count, ReviewEnd end,
+                       Micros now);

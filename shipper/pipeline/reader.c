@@ -1,156 +1,162 @@
+// Problem: after a crash or a lost slot the source yields events again that are already settled. One that went to Kafka
+// is only a repeat. But one that stands in outbox_dlq must not be sent: an operator may have corrected or discarded it.
+//
+// Rule: such a replay is screened. Each event's identity, a hash of its content, is looked up in outbox_dlq, and an
+// event with a row in any state is left out. A stream is screened up to outbox.slots.screen_until, the end of WAL when
+// the last dead letter was written. A table gives no positions, so all of it is screened, if the slot has dead letters.
 #include "pipeline/reader.h"
 
 #include "dlq/store.h"
-#include "observe/log.h"
-#include "source/slot.h"
 
-// Short enough that reports and retries are not kept waiting.
+// Short enough that verdicts and retries are not kept waiting.
 #define BURST_BYTES ((size_t)2 << 20)
 
 enum {
     BURST_ITEMS = 8192
 };
 
+// An event, or else a position.
 typedef struct {
     Event *event;
     Lsn position;
 } Entry;
 
-bool intake_can_open(const Intake *intake, bool kafka_connected)
+typedef struct Burst {
+    const Lease *lease;
+    GArray *entries;
+    GPtrArray *events; // those of the entries
+    bool *known;       // for each of them, whether it has a dead letter
+} Burst;
+
+static Burst *burst_new(const Lease *lease)
 {
-    if (intake->source)
-        return false;
-    if (intake->scanned)
-        return ledger_totals(intake->ledger).source_events == 0;
-    return !intake->lease->recovering || (kafka_connected && ledger_has_room(intake->ledger));
+    Burst burst = {lease, g_array_new(FALSE, FALSE, sizeof(Entry)),
+                   g_ptr_array_new_with_free_func((GDestroyNotify)event_destroy)};
+    return g_memdup2(&burst, sizeof burst);
 }
 
-static Source *open_stream(Lease *lease, int *walsender_pid, GError **error)
+static void burst_free(Burst *burst)
 {
-    const Settings *settings = lease->settings;
-    Db *replication = slot_connect(lease->db, settings, error);
-    *walsender_pid = replication ? PQbackendPID(replication->conn) : 0;
-    g_autoptr(Source) source =
-        replication ? stream_resume(replication, settings, lease->table, lease->position, lease->no_prefilter, error)
-                    : NULL;
-    // Asked only now that the slot is ours: the server silently starts from the slot's position if that is later.
-    bool intact = false;
-    if (!source || !db_ask(lease->db, "SELECT confirmed_flush_lsn <= $2 FROM pg_replication_slots WHERE slot_name = $1",
-                           PARAMS(settings->slot, lsn_digits(lease->position).text), &intact, error))
-        return NULL;
-    if (!intact)
-        return FAIL_NULL(error, ERROR_FAILED, "slot \"%s\" is ahead of the stored position", settings->slot);
-    log_line(LOG_INFO, "streaming %s through slot \"%s\" from %s", lease->table->name, settings->slot,
-             lsn_digits(lease->position).text);
-    return g_steal_pointer(&source);
+    g_array_unref(burst->entries);
+    g_ptr_array_unref(burst->events);
+    g_free(burst->known);
+    g_free(burst);
 }
 
-bool intake_finish_scan(Intake *intake, GError **error)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Burst, burst_free)
+
+static bool screen(Db *db, void *data, GError **error)
 {
-    if (!intake->scanned || ledger_totals(intake->ledger).source_events > 0)
+    Burst *burst = data;
+    burst->known = g_new0(bool, burst->events->len);
+    return dlq_find((Dlq){db, burst->lease}, burst->events, burst->known, error);
+}
+
+void reader_start(Reader *reader, Source *source, Lsn screen_until, Lsn end_position)
+{
+    g_assert(!reader->source && !reader->unscreened);
+    reader->source = source;
+    reader->screen_until = screen_until;
+    reader->end_position = end_position;
+    reader->has_more = true;
+}
+
+void reader_clear(Reader *reader)
+{
+    g_clear_pointer(&reader->screener, worker_free);
+    g_clear_pointer(&reader->unscreened, burst_free);
+    g_clear_pointer(&reader->source, source_close);
+}
+
+bool reader_is_screening(const Reader *reader)
+{
+    return reader->unscreened != NULL;
+}
+
+void reader_settled(Reader *reader, const Event *event)
+{
+    if (reader->source && reader->source->settled && !event->content.dlq_id)
+        reader->source->settled(reader->source, event->content.cursor);
+}
+
+static void admit(Reader *reader, Entry entry, Micros now)
+{
+    if (entry.event) {
+        ledger_admit(reader->ledger, entry.event, now);
+        return;
+    }
+    ledger_mark(reader->ledger, entry.position);
+    if (entry.position >= reader->screen_until)
+        reader->screen_until = 0;
+}
+
+bool reader_collect(Reader *reader, Micros now, GError **error)
+{
+    if (!reader->unscreened || !worker_is_done(reader->screener))
         return true;
-    if (!lease_finish_recovery(intake->lease, intake->handover.position, intake->handover.watermark.text, error))
+    g_autoptr(Burst) burst = g_steal_pointer(&reader->unscreened);
+    if (!worker_finish(reader->screener, error))
         return false;
-    intake->scanned = false;
-    log_line(LOG_INFO, "recovery finished: every event from the table is settled");
-    return true;
-}
-
-bool intake_open(Intake *intake, GError **error)
-{
-    Lease *lease = intake->lease;
-    if (!intake_finish_scan(intake, error))
-        return false;
-    intake->has_more = true;
-    if (lease->settings->source == SOURCE_POLL) {
-        intake->screening = true;
-        intake->source =
-            poll_open(lease->db, lease->settings, lease->table, g_ascii_strtoll(lease->epoch.text, NULL, 10), error);
-        if (intake->source)
-            log_line(LOG_INFO, "streaming %s by polling", lease->table->name);
-    } else if (lease->recovering) {
-        intake->screening = lease->has_dead_letters;
-        intake->source = recovery_begin(lease, &intake->handover, error);
-        metric_add(intake->metrics, METRIC_RECOVERIES, intake->source && lease->slot_lost);
-    } else {
-        intake->screening = lease->position < lease->screen_until;
-        intake->source = open_stream(lease, &intake->walsender_pid, error);
-    }
-    return intake->source != NULL;
-}
-
-void intake_settled(Intake *intake, const Event *event)
-{
-    if (intake->source && intake->source->settled && !event->content.dlq_id)
-        intake->source->settled(intake->source, event->content.cursor);
-}
-
-static void admit(Intake *intake, Entry item, Micros now)
-{
-    if (item.event)
-        ledger_admit(intake->ledger, item.event, now);
-    else
-        ledger_mark(intake->ledger, item.position);
-}
-
-// A replayed event with a row in any state is settled already; sending it could bring a discarded event back.
-static bool admit_screened(Intake *intake, const GArray *items, Micros now, GError **error)
-{
-    g_autoptr(GPtrArray) events = g_ptr_array_new();
-    for (guint i = 0; i < items->len; i++) {
-        if (g_array_index(items, Entry, i).event)
-            g_ptr_array_add(events, g_array_index(items, Entry, i).event);
-    }
-    g_autofree bool *known = g_new0(bool, events->len + 1);
-    if (events->len > 0 && !letters_find(intake->lease, events, known, error)) {
-        g_ptr_array_set_free_func(events, (GDestroyNotify)event_destroy);
-        return false;
-    }
-    for (guint i = 0, seen = 0; i < items->len; i++) {
-        Entry item = g_array_index(items, Entry, i);
-        if (item.event && known[seen++]) {
-            intake_settled(intake, item.event);
-            event_destroy(item.event);
-            continue;
+    g_ptr_array_set_free_func(burst->events, NULL);
+    for (guint i = 0, seen = 0; i < burst->entries->len; i++) {
+        Entry entry = g_array_index(burst->entries, Entry, i);
+        if (entry.event && burst->known[seen++]) {
+            reader_settled(reader, entry.event);
+            event_destroy(entry.event);
+        } else {
+            admit(reader, entry, now);
         }
-        admit(intake, item, now);
-        if (!item.event && item.position >= intake->lease->screen_until)
-            intake->screening = false;
     }
     return true;
 }
 
-bool intake_read(Intake *intake, bool finishing, Micros now, GError **error)
+// Whatever follows an unscreened event waits with it, so that the order holds.
+static void pass_on(Reader *reader, Entry entry, Micros now)
 {
-    Source *source = intake->source;
-    g_autoptr(GArray) unscreened = intake->screening ? g_array_new(FALSE, FALSE, sizeof(Entry)) : NULL;
+    if (entry.event && !reader->unscreened && reader->screen_until && reader->lease->has_dead_letters)
+        reader->unscreened = burst_new(reader->lease);
+    if (!reader->unscreened) {
+        admit(reader, entry, now);
+        return;
+    }
+    g_array_append_val(reader->unscreened->entries, entry);
+    if (entry.event)
+        g_ptr_array_add(reader->unscreened->events, entry.event);
+}
+
+bool reader_read(Reader *reader, size_t read_ahead, bool finishing, Micros now, GError **error)
+{
+    g_assert(reader->source && !reader->unscreened);
+    Source *source = reader->source;
     Step step = STEP_POSITION;
     size_t bytes = 0;
     for (int count = 0; count < BURST_ITEMS && bytes < BURST_BYTES; count++) {
-        if (!ledger_has_room(intake->ledger) || (finishing && !source->in_transaction))
+        if (!ledger_has_room(reader->ledger, read_ahead) || (finishing && !source->in_transaction))
             break;
-        Item yielded = {0};
-        step = source->next(source, &yielded, error);
+        Item item = {0};
+        step = source->next(source, &item, error);
         if (step != STEP_ROW && step != STEP_POSITION)
             break;
-        Entry item = {step == STEP_ROW ? event_from_row(&yielded.row) : NULL, yielded.position};
-        bytes += item.event ? item.event->footprint : 0;
-        if (unscreened)
-            g_array_append_val(unscreened, item);
-        else
-            admit(intake, item, now);
+        Event *event = step == STEP_ROW ? event_from_row(&item.row) : NULL;
+        bytes += event ? event->footprint : 0;
+        pass_on(reader, (Entry){event, item.position}, now);
     }
-    intake->has_more = step != STEP_IDLE;
-    // What came before a failure is sound, and is still delivered.
-    if ((unscreened && !admit_screened(intake, unscreened, now, step == STEP_FAILED ? NULL : error)) ||
-        step == STEP_FAILED)
-        return false;
-    // A table has no positions, but a mark keeps the age of the oldest event true.
-    if (!intake->walsender_pid)
-        ledger_mark(intake->ledger, 1);
+    reader->has_more = step != STEP_IDLE;
     if (step == STEP_END) {
-        g_clear_pointer(&intake->source, source_close);
-        intake->scanned = true;
+        g_clear_pointer(&reader->source, source_close);
+        pass_on(reader, (Entry){.position = reader->end_position}, now);
+    } else if (!source->confirm) {
+        // Without positions the bursts stand in for transactions, which keeps the age of the oldest event true.
+        pass_on(reader, (Entry){0}, now);
     }
-    return true;
+
+    if (reader->unscreened) {
+        if (!reader->screener)
+            reader->screener =
+                worker_new(reader->lease->settings, reader->lease->db, dlq_session_settings, reader->wake_fd);
+        worker_start(reader->screener, screen, reader->unscreened);
+    } else if (!reader->screen_until) {
+        g_clear_pointer(&reader->screener, worker_free);
+    }
+    return step != STEP_FAILED;
 }

@@ -1,31 +1,39 @@
-// Opens the source that the lease calls for, and moves its events into the ledger. After a lost slot that is the table
-// first, then the stream. Events that already have a dead letter are left out.
+// Moves a source's rows into the ledger as events, less those that already have a dead letter.
 #pragma once
 
-#include "leader/recovery.h"
-#include "observe/metrics.h"
+#include "db/worker.h"
+#include "leader/lease.h"
 #include "pipeline/ledger.h"
+#include "source/source.h"
+
+#define SCREEN_ALL UINT64_MAX
 
 typedef struct {
-    Lease *lease;
+    const Lease *lease;
     Ledger *ledger;
-    Metrics *metrics;
-    Source *source;    // NULL before it is opened, and from the end of a scan until its events are settled
-    int walsender_pid; // 0 unless the source is a stream
-    bool scanned;
-    Handover handover;
-    bool screening;
-    bool has_more; // the last read stopped before the source ran dry
-} Intake;
+    int wake_fd; // written when reader_collect has something to collect
 
-// Whether intake_open has something to do. A scan starts only when its events have somewhere to go.
-bool intake_can_open(const Intake *intake, bool kafka_connected);
-// Both may block, and need the lease's connection to be free. The second ends a recovery whose events are all settled.
-bool intake_open(Intake *intake, GError **error);
-bool intake_finish_scan(Intake *intake, GError **error);
+    Source *source;   // NULL while none is open, and after the end of one that has an end
+    Lsn end_position; // the position that such an end stands for
+    Lsn screen_until; // events before this position may have a dead letter
+    bool has_more;    // the last read stopped before the source ran dry
 
-// Reads a burst. With `finishing` it stops at the end of the current transaction. While `screening` is set it needs the
-// lease's connection to be free.
-bool intake_read(Intake *intake, bool finishing, Micros now, GError **error);
+    Worker *screener;
+    struct Burst *unscreened; // with the screener
+} Reader;
 
-void intake_settled(Intake *intake, const Event *event);
+// Takes over the source.
+void reader_start(Reader *reader, Source *source, Lsn screen_until, Lsn end_position);
+void reader_clear(Reader *reader);
+
+// Whether events are read but not yet in the ledger. No more can be read meanwhile.
+bool reader_is_screening(const Reader *reader);
+// Admits them, once they are screened.
+bool reader_collect(Reader *reader, Micros now, GError **error);
+
+// Reads a burst, as far as the ledger has room. With `finishing` it stops at the end of the current transaction. What
+// came before a failure is sound, and is admitted all the same.
+bool reader_read(Reader *reader, size_t read_ahead, bool finishing, Micros now, GError **error);
+
+// Tells the source.
+void reader_settled(Reader *reader, const Event *event);

@@ -1,20 +1,29 @@
-// Tells the log, the metrics and /readyz how the relay is doing.
+// Tells the log, the metrics and /readyz how the term is going.
 #pragma once
 
 #include "pipeline/dead_letters.h"
-#include "pipeline/reader.h"
+#include "source/source.h"
+
+// What the loop knows of its source.
+typedef struct {
+    const Source *source; // NULL while none is open
+    bool awaits_kafka;    // before a recovery can begin
+    const GError *pause;  // the change of the table at which the stream waits, or NULL
+    int64_t rows_to_scan;
+} Reading;
 
 typedef struct {
     Metrics *metrics;
-    const Intake *intake;
+    const Ledger *ledger;
     const Producer *producer;
-    const Quarantine *quarantine;
+    const DeadLetters *letters;
+    size_t stuck_buffer;
+
     Micros due;
     Micros to_unix; // added to a monotonic time
+    char *trouble;  // why events are not moving; NULL if they are. The owner frees the last one.
     Micros next_progress_line;
     uint64_t retries_counted;
-    bool troubled;
 } Reporter;
 
-// `pause` is the change of the table at which the stream waits, or NULL.
-void reporter_report(Reporter *reporter, const GError *pause, Micros now);
+void reporter_report(Reporter *reporter, Reading reading, Micros now);

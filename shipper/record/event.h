@@ -46,10 +46,21 @@ typedef struct {
 } Record;
 
 typedef enum {
-    FATE_DELIVERED,
+    FATE_OPEN,
+    FATE_DELIVERED, // said only of a dead letter
     FATE_FAILED,
-    FATE_HELD,
+    FATE_HELD, // behind an earlier event of its aggregate
+    FATE_AWAITS_TOPIC,
 } Fate;
+
+// Which of the ledger's budgets an event counts against.
+typedef enum {
+    STANDING_MOVING, // the read-ahead
+    STANDING_RESENT, // a dead letter on its way
+    STANDING_PARKED, // in back-off, behind one that is, or on its way to outbox_dlq
+    STANDING_STUCK,  // on a partition that is down, or behind one that is
+    STANDING_COUNT,
+} Standing;
 
 typedef struct Event {
     EventContent content;
@@ -61,8 +72,12 @@ typedef struct Event {
     GList ledger_link;
     struct Aggregate *aggregate;
     struct Checkpoint *checkpoint;
-    GArray *attempts; // of Attempt; NULL before the first failure
+    GArray *attempts;        // of Attempt; NULL before the first failure
+    GSequenceIter *back_off; // NULL unless it waits for its next attempt
     Fate fate;
+    Standing standing;
+    bool is_stuck; // by the producer's word, since it was last sent
+    bool is_aside;
 
     // The producer's.
     GList partition_link;

@@ -34,8 +34,12 @@ struct Source {
     int fd; // negative if there is none to wait for
     Micros read_at;
     Micros attend_at;
-    bool in_transaction; // stopping here would repeat events
+    bool in_transaction;         // stopping here would repeat events
+    const char *problem;         // why it cannot go on for now, though it stays open; NULL if nothing is wrong
+    Micros awaits_standby_since; // 0 unless its next row is of a commit that is not yet visible
 };
+
+#define AWAITING_STANDBY "waiting for a commit that a synchronous standby has not confirmed; see pg_stat_replication"
 
 static inline void source_close(Source *source)
 {
@@ -46,12 +50,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_close)
 
 // A source borrows the settings and the table. It connects to the same server as `beside`.
 
-// Streams a slot from a position, through the plugin or pgoutput. Takes over the replication connection.
-Source *stream_open(Db *replication, const Settings *settings, const Table *table, const char *slot, Lsn start,
-                    GError **error);
-// The same for the slot of --slot. `no_prefilter` stands in for that option.
-Source *stream_resume(Db *replication, const Settings *settings, const Table *table, Lsn start, bool no_prefilter,
-                      GError **error);
+typedef struct {
+    const char *slot;
+    Lsn position;
+    bool no_prefilter;
+} StreamStart;
+
+// Streams a slot through the plugin or pgoutput. Takes over the replication connection.
+Source *stream_open(Db *replication, const Settings *settings, const Table *table, StreamStart start, GError **error);
 
 // Which rows a scan yields.
 typedef struct {

@@ -3,6 +3,7 @@
 
 #include "source/decoder.h"
 #include "source/slot.h"
+#include "source/visibility.h"
 #include "source/wire.h"
 
 // Well inside wal_sender_timeout. Status goes out even while we do not read, which keeps the connection.
@@ -19,11 +20,12 @@ typedef struct {
     Source base;
     Db *db;
     Decoder *decoder;
-    char *message; // libpq's buffer, which the decoder may still refer to
+    Visibility *visibility;
+    uint32_t visible_xid; // the last transaction that was found visible
+    char *message;        // libpq's buffer, which the decoder may still refer to
     Lsn confirmed;
     Lsn reported;
     ServerMessage latest;
-    Micros nap_until;
     bool over_tcp;
     bool gulping; // until the next nap
     bool dry;     // the socket has been read since the last message
@@ -36,13 +38,6 @@ static bool report_end(Stream *stream, GError **error)
     return db_fail(stream->db, result, error);
 }
 
-static void schedule(Stream *stream, Micros now)
-{
-    bool napping = now < stream->nap_until;
-    stream->base.fd = napping ? -1 : PQsocket(stream->db->conn);
-    stream->base.read_at = napping ? stream->nap_until : NEVER;
-}
-
 static bool socket_has_more(const Stream *stream)
 {
     return poll(&(struct pollfd){PQsocket(stream->db->conn), POLLIN, 0}, 1, 0) > 0;
@@ -50,10 +45,9 @@ static bool socket_has_more(const Stream *stream)
 
 static Step rest(Stream *stream)
 {
-    Micros now = g_get_monotonic_time();
-    stream->nap_until = stream->gulping ? now + NAP : 0;
+    stream->base.fd = stream->gulping ? -1 : PQsocket(stream->db->conn);
+    stream->base.read_at = stream->gulping ? g_get_monotonic_time() + NAP : NEVER;
     stream->gulping = false;
-    schedule(stream, now);
     return STEP_IDLE;
 }
 
@@ -76,12 +70,29 @@ static int fetch_message(Stream *stream, GError **error)
     return length;
 }
 
+// Nothing more is read meanwhile, so later commits and positions wait too.
+static Step await_visibility(Stream *stream, GError **error)
+{
+    uint32_t xid = stream->decoder->xid;
+    if (xid == 0 || xid == stream->visible_xid)
+        return STEP_ROW;
+    Step step = visibility_check(stream->visibility, xid, &stream->base, error);
+    if (step == STEP_ROW)
+        stream->visible_xid = xid;
+    else
+        stream->dry = false; // the socket is not watched meanwhile
+    return step;
+}
+
 static Step next(Source *base, Item *item, GError **error)
 {
     Stream *stream = (Stream *)base;
     Decoder *decoder = stream->decoder;
     for (;;) {
-        Step step = decoder->next(decoder, item, error);
+        Step step = await_visibility(stream, error);
+        if (step != STEP_ROW)
+            return step;
+        step = decoder->next(decoder, item, error);
         base->in_transaction = decoder->in_transaction;
         if (step == STEP_ROW)
             stream->gulping = stream->over_tcp && stream->latest.payload.length < SMALL_MESSAGE_BYTES &&
@@ -149,16 +160,17 @@ static void close_stream(Source *base)
 {
     Stream *stream = (Stream *)base;
     stream->decoder->free(stream->decoder);
+    g_clear_pointer(&stream->visibility, visibility_close);
     PQfreemem(stream->message);
     db_close(stream->db);
     g_free(stream);
 }
 
-static char *start_command(const Settings *settings, const Table *table, const char *slot, Lsn start, bool no_prefilter)
+static char *start_command(const Settings *settings, const Table *table, StreamStart start)
 {
-    g_autoptr(GPtrArray) options = slot_options(settings, table, no_prefilter);
+    g_autoptr(GPtrArray) options = slot_options(settings, table, start.no_prefilter);
     GString *command = g_string_new(NULL);
-    g_string_printf(command, "START_REPLICATION SLOT \"%s\" LOGICAL %s (", slot, lsn_digits(start).text);
+    g_string_printf(command, "START_REPLICATION SLOT \"%s\" LOGICAL %s (", start.slot, lsn_digits(start.position).text);
     for (guint i = 0; i < options->len; i += 2) {
         // In a replication command a backslash is plain, and only the quote is doubled.
         g_autoptr(GString) value = g_string_new(options->pdata[i + 1]);
@@ -168,35 +180,25 @@ static char *start_command(const Settings *settings, const Table *table, const c
     return g_string_free(g_string_append_c(command, ')'), FALSE);
 }
 
-static Source *start_stream(Db *replication, const Settings *settings, const Table *table, const char *command,
-                            GError **error)
+Source *stream_open(Db *replication, const Settings *settings, const Table *table, StreamStart start, GError **error)
 {
-    if (!db_run(replication, command, NO_PARAMS, error)) {
-        slot_explain(error);
-        db_close(replication);
-        return NULL;
-    }
     ValueFormat format = db_passes_any_bytes(replication) ? VALUES_UNCHECKED : VALUES_PLAIN;
-    Stream stream = {
+    Stream *stream = g_new(Stream, 1);
+    *stream = (Stream){
         .base = {next, NULL, confirm, attend, finish, close_stream, .fd = PQsocket(replication->conn)},
         .db = replication,
         .over_tcp = *PQhostaddr(replication->conn) != '\0',
         .decoder = settings->source == SOURCE_PGOUTPUT ? pgoutput_decoder_new(settings, table, format)
                                                        : frame_decoder_new(settings, table),
+        .visibility = visibility_open(settings, replication, error),
     };
-    return g_memdup2(&stream, sizeof stream);
-}
-
-Source *stream_open(Db *replication, const Settings *settings, const Table *table, const char *slot, Lsn start,
-                    GError **error)
-{
-    g_autofree char *command = start_command(settings, table, slot, start, settings->no_prefilter);
-    return start_stream(replication, settings, table, command, error);
-}
-
-Source *stream_resume(Db *replication, const Settings *settings, const Table *table, Lsn start, bool no_prefilter,
-                      GError **error)
-{
-    g_autofree char *command = start_command(settings, table, settings->slot, start, no_prefilter);
-    return start_stream(replication, settings, table, command, error);
+    g_autoptr(Source) source = &stream->base;
+    if (!stream->visibility)
+        return NULL;
+    g_autofree char *command = start_command(settings, table, start);
+    if (!db_run(replication, command, NO_PARAMS, error)) {
+        slot_explain(error);
+        return NULL;
+    }
+    return g_steal_pointer(&source);
 }

@@ -1,0 +1,143 @@
+#include "dlq/row.h"
+
+#include "record/escape.h"
+#include "record/event_json.h"
+
+static const Failure bad_headers = {"serialize", "BAD_HEADERS", "headers must be an object of strings and nulls"};
+
+char *bytea_print(Text bytes)
+{
+    GString *printed = g_string_new("\\x");
+    append_hex(printed, bytes);
+    return g_string_free(printed, FALSE);
+}
+
+GString *bytea_parse(const char *printed)
+{
+    GString *bytes = g_string_new(NULL);
+    append_unhexed(bytes, text_of(printed + strlen("\\x")));
+    return bytes;
+}
+
+static json_t *describe_attempts(const Event *event)
+{
+    Micros to_unix = g_get_real_time() - g_get_monotonic_time();
+    json_t *attempts = json_array();
+    for (guint i = 0; event->attempts && i < event->attempts->len; i++) {
+        const Attempt *attempt = &g_array_index(event->attempts, Attempt, i);
+        g_autoptr(GDateTime) second = g_date_time_new_from_unix_utc((attempt->at + to_unix) / SECOND);
+        g_autoptr(GDateTime) time = g_date_time_add(second, (attempt->at + to_unix) % SECOND);
+        const Failure *failure = attempt->failure;
+        json_array_append_new(attempts,
+                              json_pack("{so ss ss ss}", "time", json_taking(g_date_time_format_iso8601(time)), "stage",
+                                        failure->stage, "code", failure->code, "text", failure->text));
+    }
+    return attempts;
+}
+
+static json_t *describe_new_row(const Event *event)
+{
+    json_t *row = event_to_json(event);
+    json_object_set_new(row, "aggregate_key", json_taking(bytea_print(event->content.aggregate_key)));
+    json_object_set_new(row, "identity", json_taking(event_identity(event)));
+    if (event->record.key.data)
+        json_object_set_new(row, "key", json_taking(bytea_print(event->record.key)));
+    if (event->content.created_at.data)
+        json_object_set_new(row, "event_created_at", json_string(event->content.created_at.data));
+    return row;
+}
+
+static int append_json(const char *bytes, size_t length, void *out)
+{
+    g_string_append_len(out, bytes, (gssize)length);
+    return 0;
+}
+
+void dlq_append_fate(GString *json, const Event *event)
+{
+    static const char *const states[] = {
+        [FATE_DELIVERED] = "delivered", [FATE_FAILED] = "failed", [FATE_HELD] = "held", [FATE_AWAITS_TOPIC] = "held"};
+    g_assert(event->fate != FATE_OPEN);
+    int64_t id = event->content.dlq_id;
+    g_autoptr(json_t) row = id ? json_pack("{sI}", "id", (json_int_t)id) : describe_new_row(event);
+    json_object_set_new(row, "state", json_string(states[event->fate]));
+    json_object_set_new(row, "awaits_topic", json_boolean(event->fate == FATE_AWAITS_TOPIC));
+    json_object_set_new(row, "error", describe_attempts(event));
+    // Every text was checked to be UTF-8 on its way in. Should one not be, this spoils the JSON, so that the statement
+    // fails and the event stays unsettled.
+    if (json_dump_callback(row, append_json, json, JSON_COMPACT) != 0)
+        g_string_append_c(json, '?');
+}
+
+static bool add_header(GArray *headers, const char *name, const json_t *value)
+{
+    Header header = {name, {json_string_value(value), json_string_length(value)}};
+    g_array_append_val(headers, header);
+    return json_is_string(value) || json_is_null(value);
+}
+
+// jsonb keeps no order, so the headers are put back in that of a live event. Returns whether all can be sent.
+static bool read_headers(const Settings *settings, json_t *object, GArray *headers)
+{
+    bool valid = object != NULL;
+    g_autoptr(json_t) rest = json_copy(object);
+    for (guint i = 0; i < settings->fields->len; i++) {
+        const Field *field = settings->fields->pdata[i];
+        if (json_object_del(rest, field->name) == 0)
+            valid &= add_header(headers, field->name, json_object_get(object, field->name));
+    }
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(object, name, value)
+    {
+        if (json_object_get(rest, name))
+            valid &= add_header(headers, name, value);
+    }
+    return valid;
+}
+
+static const char *value_of(const PGresult *rows, int row, const char *column)
+{
+    return db_text(rows, row, db_column(rows, column));
+}
+
+static Event *read_event(const PGresult *rows, int row, const Settings *settings, const Mapping *mapping)
+{
+    g_autoptr(GString) aggregate_key = bytea_parse(value_of(rows, row, "aggregate_key"));
+    EventContent content = {
+        .dlq_id = db_integer(rows, row, db_column(rows, "id")),
+        .event_id = text_of(value_of(rows, row, "event_id")),
+        .aggregate_id = text_of(value_of(rows, row, "aggregate_id")),
+        .payload = text_of(value_of(rows, row, "payload")),
+        .payload_omitted = db_bool(rows, row, db_column(rows, "payload_omitted")),
+        .aggregate_key = text_in(aggregate_key),
+    };
+    g_autofree guchar *bytes = NULL;
+    if (content.payload.data && g_str_equal(value_of(rows, row, "payload_format"), "base64")) {
+        bytes = g_base64_decode(content.payload.data, &content.payload.length);
+        content.payload.data = (const char *)bytes;
+    }
+
+    // A row has no key once its aggregate id has been corrected.
+    const char *stored_key = value_of(rows, row, "key");
+    g_autoptr(GString) key = stored_key ? bytea_parse(stored_key) : g_string_new(NULL);
+    g_autoptr(json_t) object = json_loads(value_of(rows, row, "headers"), 0, NULL);
+    g_autoptr(GArray) headers = g_array_new(FALSE, FALSE, sizeof(Header));
+    if (!read_headers(settings, object, headers))
+        content.defect = &bad_headers;
+    Record record = {
+        .topic = text_of(value_of(rows, row, "topic")),
+        .key = stored_key ? text_in(key) : mapping_key(mapping, content.aggregate_id, key),
+        .headers = (Header *)headers->data,
+        .header_count = headers->len,
+    };
+    return event_create(&content, &record);
+}
+
+GPtrArray *dlq_read_events(const PGresult *rows, const Settings *settings, const Mapping *mapping)
+{
+    GPtrArray *events = g_ptr_array_sized_new((guint)PQntuples(rows));
+    for (int row = 0; row < PQntuples(rows); row++)
+        g_ptr_array_add(events, read_event(rows, row, settings, mapping));
+    return events;
+}
