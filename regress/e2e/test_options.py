@@ -57,6 +57,7 @@ def test_help_and_version():
         (["run", "-X", "client.id=a", "-X", "client.id=b"], "client.id is given twice"),
         (["run", "--table", "--no-upkeep"], "--table: another option stands in the place of its value"),
         (["drop", "--force=false"], "--force takes no value"),
+        (["run", "--max-connections", "7"], "from 8 to 1000"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )

@@ -188,8 +188,8 @@ static bool apply_stuck_buffer(Settings *settings, const char *value, GError **e
 static bool apply_max_connections(Settings *settings, const char *value, GError **error)
 {
     guint64 count = 0;
-    if (!g_ascii_string_to_unsigned(value, 10, 3, 1000, &count, NULL))
-        return FAIL(error, ERROR_SETTINGS, "\"%s\" is not a number from 3 to 1000", value);
+    if (!g_ascii_string_to_unsigned(value, 10, 8, 1000, &count, NULL))
+        return FAIL(error, ERROR_SETTINGS, "\"%s\" is not a number from 8 to 1000", value);
     settings->max_connections = (guint)count;
     return true;
 }
