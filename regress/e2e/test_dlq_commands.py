@@ -203,3 +203,42 @@ def test_an_uncommitted_correction_is_named_and_stops_no_other_aggregate(pipelin
         pipeline.emit(4, "other")
         assert pipeline.numbers(1) == [4]
     assert [record.n for record in pipeline.records(3) if record.key == b"a"] == [20, 3]
+
+
+def test_a_row_keeps_its_key_until_its_aggregate_id_is_corrected(pipeline, ids):
+    assert [row["key"] for row in pipeline.dead_letters()] == [b"a"] * 3
+    pipeline.database.execute(REPAIR)
+    pipeline.database.execute("UPDATE outbox_dlq SET key = 'kept' WHERE id = %s", [ids[1]])
+    pipeline.database.execute("UPDATE outbox_dlq SET aggregate_id = 'corrected' WHERE id = %s", [ids[2]])
+    dlq(pipeline, "retry", ids[0])
+    assert {record.n: record.key for record in pipeline.records(3)} == {1: b"a", 2: b"kept", 3: b"corrected"}
+
+
+def test_a_discard_reads_only_its_own_aggregates_rows(pipeline, running):
+    """Rows read stand in for time, which a test cannot measure."""
+    assert running.stop() == 0
+    pipeline.database.execute(
+        """
+        INSERT INTO outbox_dlq (slot, event_id, aggregate_id, topic, payload, headers, state, attempts, error,
+                                aggregate_key, identity)
+        SELECT %s, n, key, %s, json_build_object('n', n), jsonb_build_object('event_id', n::text),
+               CASE WHEN n <= 40 THEN 'failed' ELSE 'held' END, 0, '[]', key::bytea, int4send(n)
+        FROM generate_series(1, 40000) n, concat(CASE WHEN n <= 40 THEN n WHEN n <= 60 THEN n - 40 ELSE 21 + n %% 20 END) key
+        """,
+        [pipeline.slot, pipeline.topic],
+    )
+    rows_read = """
+        SELECT pg_stat_get_tuples_returned('outbox_dlq'::regclass) + sum(pg_stat_get_tuples_returned(indexrelid))
+        FROM pg_index WHERE indrelid = 'outbox_dlq'::regclass
+    """
+    backends = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND backend_type ~ 'client'"
+
+    def read_so_far():
+        wait_for(lambda: pipeline.database.value(backends) == 1, "the sessions to hand in their statistics")
+        return pipeline.database.value(rows_read)
+
+    before = read_so_far()
+    assert "the 20 rows" in dlq(pipeline, "discard", *map(str, range(1, 21))).output
+    assert read_so_far() - before < 2000
+    pipeline.start()
+    assert sorted(pipeline.numbers(20)) == list(range(41, 61))

@@ -6,7 +6,7 @@
 // is stored until all of them are settled, so after a crash the recovery starts again from the old watermark.
 //
 // Exception: the snapshot is made from WAL, so it sees commits that still wait for a synchronous standby. The scan
-// waits until those are visible to everyone.
+// waits until those are visible to everyone. Only the newest minor releases do that by themselves.
 #include "leader/recovery.h"
 
 #include "observe/log.h"
