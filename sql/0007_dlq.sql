@@ -171,21 +171,22 @@ BEGIN
     END IF;
     UPDATE public.outbox_dlq SET state = 'discarded', resolved_at = now() WHERE id = ANY (ids);
     RETURN QUERY
-        SELECT free.*
+        SELECT d.*
         FROM (SELECT slot, aggregate_key, min(id) AS id FROM public.outbox_dlq WHERE id = ANY (ids) GROUP BY 1, 2) gone,
              LATERAL outbox.dlq_free_rows(gone.slot, gone.aggregate_key) free
+        JOIN public.outbox_dlq d ON d.id = free.id
         WHERE free.id > gone.id AND free.state <> 'failed'
         ORDER BY free.id;
 END $$;
 
 -- An aggregate's unresolved rows up to and including the first failed one.
-CREATE FUNCTION outbox.dlq_free_rows(slot_name text, of_key bytea) RETURNS SETOF public.outbox_dlq
+CREATE FUNCTION outbox.dlq_free_rows(slot_name text, of_key bytea) RETURNS TABLE (id bigint, state text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT d.*
+    SELECT d.id, d.state
     FROM (SELECT coalesce(min(id + 0), 9223372036854775807) AS id FROM public.outbox_dlq
           WHERE slot = slot_name AND aggregate_key = of_key AND state = 'failed') first_failed,
-         LATERAL (SELECT * FROM public.outbox_dlq
+         LATERAL (SELECT id, state FROM public.outbox_dlq
                   WHERE slot = slot_name AND aggregate_key = of_key AND resolved_at IS NULL AND id <= first_failed.id
                   OFFSET 0) d;
 END;

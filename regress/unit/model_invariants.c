@@ -2,7 +2,7 @@
 #include "model.h"
 
 #define RESEND_WINDOW ((size_t)4 << 20)
-#define PARKING ((size_t)16 << 20)
+#define BASE_BYTES ((size_t)32 << 20)
 
 static const Micros backoffs[] = {50 * MILLISECOND, 100 * MILLISECOND, 200 * MILLISECOND, 400 * MILLISECOND,
                                   800 * MILLISECOND};
@@ -166,7 +166,7 @@ static void check_memory(LedgerTotals totals)
     g_assert_cmpmem(totals.bytes, sizeof totals.bytes, counted.bytes, sizeof counted.bytes);
     g_assert_cmpuint(counted.bytes[STANDING_MOVING], <, READ_AHEAD + LARGE_EVENT);
     g_assert_cmpuint(counted.bytes[STANDING_RESENT], <, RESEND_WINDOW + (1 + TOPICS) * LARGE_EVENT);
-    g_assert_cmpuint(all, <, READ_AHEAD + RESEND_WINDOW + STUCK_BUFFER + PARKING + (2 + TOPICS) * LARGE_EVENT);
+    g_assert_cmpuint(all, <, STUCK_BUFFER + BASE_BYTES + RESEND_WINDOW + (2 + TOPICS) * LARGE_EVENT);
     g_assert_cmpuint(totals.held_aggregates, <=, world.aggregate_count);
 }
 

@@ -19,8 +19,8 @@
 #include "pipeline/checkpoints.h"
 
 #define FIRST_BACKOFF (50 * MILLISECOND)
-// Parked events have this much of their own, and whatever the stuck ones leave of their buffer.
-#define PARKING_BYTES ((size_t)16 << 20)
+// All events together may take this much beyond the stuck buffer. Parked ones have what the others leave.
+#define BASE_BYTES ((size_t)32 << 20)
 #define RESEND_BYTES ((size_t)2 << 20)
 
 // Exists while the aggregate has events here, is held, or is under review.
@@ -125,10 +125,12 @@ static void set_standing(Ledger *ledger, Event *event, Standing standing)
     ledger->totals.bytes[event->standing] += cost_of(event);
 }
 
-static bool has_room_for_delays(const Ledger *ledger)
+static bool is_within_budget(const Ledger *ledger)
 {
-    const size_t *bytes = ledger->totals.bytes;
-    return bytes[STANDING_STUCK] + bytes[STANDING_PARKED] < ledger->stuck_buffer + PARKING_BYTES;
+    size_t total = 0;
+    for (Standing standing = 0; standing < STANDING_COUNT; standing++)
+        total += ledger->totals.bytes[standing];
+    return total < ledger->stuck_buffer + BASE_BYTES;
 }
 
 bool ledger_has_too_many_holds(const Ledger *ledger)
@@ -140,12 +142,12 @@ bool ledger_has_room(const Ledger *ledger, size_t read_ahead)
 {
     const size_t *bytes = ledger->totals.bytes;
     return bytes[STANDING_MOVING] < read_ahead && bytes[STANDING_STUCK] < ledger->stuck_buffer &&
-           has_room_for_delays(ledger) && !ledger_has_too_many_holds(ledger);
+           is_within_budget(ledger) && !ledger_has_too_many_holds(ledger);
 }
 
 bool ledger_has_room_to_resend(const Ledger *ledger)
 {
-    return ledger->totals.bytes[STANDING_RESENT] < RESEND_BYTES && has_room_for_delays(ledger);
+    return ledger->totals.bytes[STANDING_RESENT] < RESEND_BYTES && is_within_budget(ledger);
 }
 
 static Aggregate *aggregate_for(Ledger *ledger, const char *key)
