@@ -91,7 +91,7 @@ def drained(consumers: list[Consumer]) -> list[Record]:
 )
 def test_the_same_rows_give_the_same_records(database, kafka, shipper, debezium, key_format, key_type):
     migration = Migration(database, kafka, shipper, key_type)
-    shipper.command("init")
+    shipper.command("init", "--allow-unordered-recovery")
     rows = [(key, payload) for key in KEYS[key_type] for payload in PAYLOADS]
     with database.connect() as connection:
         for n, (key, payload) in enumerate(rows):
@@ -153,7 +153,7 @@ def test_cut_over_under_concurrent_writers_loses_nothing(database, kafka, shippe
                 wait_for(lambda: drained(consumers), "Debezium's first records")
             # Debezium is behind when the new slot is made: the case that the wait below is for.
             wait_for_more_events(database)
-            shipper.command("init", "--skip-existing")
+            shipper.command("init", "--skip-existing", "--allow-unordered-recovery")
             mark = database.value("SELECT pg_current_wal_lsn()")
             with debezium.connector(migration.connector):
                 wait_for(lambda: migration.old_slot_is("confirmed_flush_lsn >= %s::pg_lsn", mark), "Debezium")

@@ -160,9 +160,11 @@ def test_dump_and_restore_loses_nothing(own_pipeline, primary, kafka, into):
         target.tool("pg_restore", "--exit-on-error", "-d", pipeline.database.dsn(), dump)
         pipeline.database.execute(burn_ids % 4000)
         pipeline.shipper.options["dsn"] = pipeline.database.dsn()
+        pipeline.start(until="init --ship-existing").kill()
+        pipeline.init("--ship-existing")
         with traffic(pipeline):
             with open_transaction(pipeline):
-                running = pipeline.start(until=LOST)
+                running = pipeline.start(until=WAITING)
             running.wait_for_log("streaming")
         assert [letter["state"] for letter in pipeline.dead_letters()] == ["discarded"]
         pipeline.database.execute("DELETE FROM outbox_events WHERE aggregate_id = 'discarded'")

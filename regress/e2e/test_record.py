@@ -142,7 +142,7 @@ def test_debezium_table_needs_no_mapping(bare_pipeline, kafka):
     kind, event_id = bare_pipeline.topic, str(uuid.uuid4())
     topic = kafka.create_topic(f"outbox.event.{kind}")
     bare_pipeline.use_table("public.outboxevent")
-    bare_pipeline.init()
+    bare_pipeline.init("--allow-unordered-recovery")
     bare_pipeline.start("--topic", "outbox.event.{aggregate_type}", "--header", "id")
     # Debezium's users delete the row in the transaction that wrote it.
     with bare_pipeline.database.connect() as connection, connection.transaction():

@@ -13,10 +13,10 @@ from losses import OVERSIZED, UNPRINTABLE, assert_complete, drop_slot, open_tran
 both_streams = pytest.mark.sources("decoder", "pgoutput")
 
 
-def adopt(pipeline, columns):
+def adopt(pipeline, columns, *consent):
     pipeline.database.execute(f"CREATE TABLE own ({columns}, aggregate_id text, payload jsonb)")
     pipeline.use_table("public.own")
-    pipeline.init()
+    pipeline.init(*consent)
 
 
 def insert(pipeline, n, connection=None, **columns):
@@ -139,7 +139,7 @@ def test_a_serial_id_gives_the_order_when_the_time_is_the_transactions_start(bar
 
 def test_without_a_serial_id_that_default_gets_its_fix(bare_pipeline):
     pipeline = bare_pipeline
-    adopt(pipeline, "id uuid, created_at timestamptz DEFAULT CURRENT_TIMESTAMP")
+    adopt(pipeline, "id uuid, created_at timestamptz DEFAULT CURRENT_TIMESTAMP", "--allow-unordered-recovery")
     [fix] = re.findall(r"run: (ALTER TABLE .*)", pipeline.init().log)
     pipeline.database.execute(fix)
     assert "ALTER TABLE" not in pipeline.init().log
@@ -157,7 +157,7 @@ def test_a_row_without_its_time_is_recovered(bare_pipeline):
 
 def test_a_table_with_no_order_column_goes_by_transaction_and_statement(bare_pipeline):
     pipeline = bare_pipeline
-    adopt(pipeline, "id uuid PRIMARY KEY DEFAULT gen_random_uuid()")
+    adopt(pipeline, "id uuid PRIMARY KEY DEFAULT gen_random_uuid()", "--allow-unordered-recovery")
     insert(pipeline, 0)
     with pipeline.database.connect() as connection, connection.transaction():
         for n in range(1, 14):

@@ -54,8 +54,10 @@ def test_lag_through_an_outage_and_dead_letters(strict_pipeline, kafka, source):
         pipeline.emit(1, padding=TOO_LARGE)
         pipeline.emit_many(range(2, 4))
         wait_for(lambda: report(pipeline)["lag_seconds"], "lag")
+        assert "waiting for Kafka" in wait_for(lambda: lines(pipeline).get("Trouble"), "the cause")
     pipeline.wait_for_dead_letters("failed", "held", "held")
     wait_for(lambda: report(pipeline)["lag_seconds"] == 0, "the lag to end")
+    wait_for(lambda: report(pipeline)["trouble"] is None, "the trouble to end")
 
     status, text = report(pipeline), lines(pipeline)
     assert (status["running"], status["dead_letters"]) == (True, {"failed": 1, "held": 2, "retrying": 0})

@@ -78,3 +78,5 @@ def dump_and_restore(stage: Stage, _rng: Random) -> None:
     stage.postgres.tool("pg_dump", "--no-sync", "--file", dump, stage.database.dsn())
     successor.tool("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file", dump, restored.dsn())
     stage.move_to(successor)
+    # Not through the proxy, which other faults may be cutting.
+    stage.shipper.command("init", "--ship-existing", "--dsn", restored.dsn(), timeout=PATIENCE)

@@ -82,6 +82,15 @@ class Postgres(Resource):
         """Runs one of this version's programs as the cluster's owner."""
         return run(without_root([self.bindir / name, *arguments]))
 
+    def upgrade_from(self, old: "Postgres") -> None:
+        """Moves another cluster's data into this empty one with pg_upgrade."""
+        old.stop()
+        self.stop()
+        arguments: list[str | Path] = ["-b", old.bindir, "-d", old.data, "-D", self.data, "-U", "postgres", "--no-sync"]
+        arguments += ["-p", str(old.port), "-P", str(self.port)]
+        run(without_root(["env", "--chdir", self.directory, self.bindir / "pg_upgrade", *arguments]))
+        self.start()
+
     def _provide_plugin(self) -> Settings:
         settings = {}
         if "output_plugin_libraries" in self.tool("postgres", "--describe-config") + self._sample_settings():

@@ -1,6 +1,7 @@
 // One function per command. Results go to standard output; a failure is returned for main to log.
 #pragma once
 
+#include "cmd/print.h"
 #include "leader/health.h"
 
 // How long a statement of a command that an operator runs may take.
@@ -14,11 +15,8 @@ bool command_check(const Settings *settings, GError **error);
 bool command_status(const Settings *settings, GError **error);
 bool command_tail(const Settings *settings, GError **error);
 bool command_dlq(const Settings *settings, GError **error);
+bool command_maintain(const Settings *settings, GError **error);
 bool command_drop(const Settings *settings, GError **error);
 
 // Connects to a database that init has set up.
 Db *command_connect(const Settings *settings, Micros timeout, GError **error);
-
-void print_json(const json_t *value, size_t flags);
-// Prints one line, with control characters escaped.
-void say(const char *format, ...) G_GNUC_PRINTF(1, 2);

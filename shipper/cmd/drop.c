@@ -1,6 +1,7 @@
 // `drop`: removes the slot, its row and its publication. The outbox and the dead letters stay.
 #include "cmd/commands.h"
 #include "leader/registration.h"
+#include "record/mark.h"
 #include "source/slot.h"
 
 // The watermark follows a running shipper by a few seconds.
@@ -22,11 +23,10 @@ static bool slot_has_events(Db *db, const Settings *settings, const Table *table
 static bool table_has_events(Db *db, const Settings *settings, const Table *table, bool running, bool *any,
                              GError **error)
 {
-    g_autofree char *published_at = table_column_sql(table, ROLE_PUBLISHED_AT);
-    g_autofree char *sql = g_strdup_printf(
-        "SELECT EXISTS (SELECT FROM %s, outbox.watermark($1) \"outbox watermark\" WHERE %s%s)", table->name,
-        published_at ? published_at : "outbox.may_be_unsettled(xmin, \"outbox watermark\")",
-        published_at ? " IS NULL" : "");
+    g_autofree char *unpublished = mark_unpublished_sql(table);
+    g_autofree char *sql =
+        g_strdup_printf("SELECT EXISTS (SELECT FROM %s, outbox.watermark($1) \"outbox watermark\" WHERE %s)",
+                        table->name, unpublished ? unpublished : "outbox.may_be_unsettled(xmin, \"outbox watermark\")");
     Micros deadline = g_get_monotonic_time() + (running ? WATERMARK_PATIENCE : 0);
     while (db_ask(db, sql, PARAMS(settings->slot), any, error)) {
         if (!*any || g_get_monotonic_time() >= deadline)
@@ -42,21 +42,23 @@ static bool refuse_if_undelivered(Db *db, const Settings *settings, GError **err
     g_autoptr(Registration) registration = table ? registration_read(db, settings, table, error) : NULL;
     if (!registration || !registration_is_usable(registration, settings, error))
         return false;
-    bool readable = registration->slot_plugin && !registration->slot_active && !registration->loss &&
-                    !registration->recovering && !registration->coverage_lapsed;
+    bool readable =
+        registration->slot_plugin && !registration->slot_active && !registration->loss && !registration->recovering;
+    if (registration->question)
+        return FAIL(error, ERROR_FAILED, "%s", registration->question);
     bool events = false;
-    bool letters = false;
+    bool dead_letters = false;
     if (!(readable ? slot_has_events(db, settings, table, registration, &events, error)
                    : table_has_events(db, settings, table, registration->slot_active, &events, error)) ||
-        !db_ask(db, "SELECT EXISTS (SELECT FROM outbox.dlq_queue($1))", PARAMS(settings->slot), &letters, error))
+        !db_ask(db, "SELECT EXISTS (SELECT FROM outbox.dlq_queue($1))", PARAMS(settings->slot), &dead_letters, error))
         return false;
-    if (events || letters)
+    if (events || dead_letters)
         return FAIL(error, ERROR_FAILED, "slot \"%s\" has undelivered %s", settings->slot,
                     events ? "events; let outbox-shipper run deliver them" : "dead letters; retry or discard them");
     return true;
 }
 
-// With its row gone a shipper lets go of the slot at its next pulse; ending its walsender only saves that wait.
+// With its row gone a shipper lets go of the slot at its next heartbeat; ending its walsender only saves that wait.
 static bool remove_slot(Db *db, const char *slot, GError **error)
 {
     for (int tries = 1;; tries++) {
@@ -71,6 +73,21 @@ static bool remove_slot(Db *db, const char *slot, GError **error)
     }
 }
 
+// `source` is NULL for a slot that init did not register. A slot's name needs no escaping.
+static bool remove_all(Db *db, const char *slot, const char *source, GError **error)
+{
+    if (!db_run(db, "DELETE FROM outbox.slots WHERE slot = $1", PARAMS(slot), error))
+        return false;
+    if (g_strcmp0(source, source_name(SOURCE_POLL)) == 0)
+        return true;
+    if (!remove_slot(db, slot, error))
+        return false;
+    if (g_strcmp0(source, source_name(SOURCE_PGOUTPUT)) != 0)
+        return true;
+    g_autofree char *unpublish = g_strdup_printf("DROP PUBLICATION IF EXISTS \"%s\"", slot);
+    return db_run(db, unpublish, NO_PARAMS, error);
+}
+
 bool command_drop(const Settings *settings, GError **error)
 {
     const char *slot = settings->slot;
@@ -78,7 +95,7 @@ bool command_drop(const Settings *settings, GError **error)
     g_autoptr(PGresult) found =
         db ? db_query(
                  db,
-                 "SELECT s.source, r.plugin, outbox.partitions_end(to_regclass(s.table_name))::date, s.table_name"
+                 "SELECT s.source, r.plugin, outbox.partitions_end(to_regclass(s.table_name))::date AS partitions_end, s.table_name"
                  " FROM (SELECT * FROM outbox.slots WHERE slot = $1::text) s"
                  " FULL JOIN (SELECT * FROM pg_replication_slots WHERE slot_name = $1::name AND database = current_database()) r ON true",
                  PARAMS(slot), error)
@@ -89,22 +106,20 @@ bool command_drop(const Settings *settings, GError **error)
         say("There is no slot \"%s\".", slot);
         return true;
     }
-    const char *source = db_text(found, 0, 0);
+    const char *source = db_text(found, 0, db_column(found, "source"));
     if (!source && !settings->force)
         return FAIL(error, ERROR_FAILED, "slot \"%s\" (plugin %s) is not registered by init; pass --force to drop it",
-                    slot, db_text(found, 0, 1));
+                    slot, db_text(found, 0, db_column(found, "plugin")));
     if (!settings->force && !refuse_if_undelivered(db, settings, error)) {
         g_prefix_error(error, "not dropped without --force: ");
         return false;
     }
-    g_autofree char *unpublish = g_strdup_printf("DROP PUBLICATION IF EXISTS \"%s\"", slot);
-    if (!db_run(db, "DELETE FROM outbox.slots WHERE slot = $1", PARAMS(slot), error) ||
-        (g_strcmp0(source, source_name(SOURCE_POLL)) != 0 && !remove_slot(db, slot, error)) ||
-        (g_strcmp0(source, source_name(SOURCE_PGOUTPUT)) == 0 && !db_run(db, unpublish, NO_PARAMS, error)))
+    if (!remove_all(db, slot, source, error))
         return false;
     say("Dropped slot \"%s\".", slot);
-    if (db_text(found, 0, 2))
+    const char *partitions_end = db_text(found, 0, db_column(found, "partitions_end"));
+    if (partitions_end)
         say("The partitions of %s run out on %s (UTC). From then on inserts fail, unless outbox-shipper maintain runs.",
-            db_text(found, 0, 3), db_text(found, 0, 2));
+            db_text(found, 0, db_column(found, "table_name")), partitions_end);
     return true;
 }

@@ -9,7 +9,6 @@
 #include "cmd/commands.h"
 #include "db/migrate.h"
 #include "observe/log.h"
-#include "upkeep/upkeep.h"
 
 typedef struct {
     const char *name;
@@ -25,7 +24,7 @@ static const Command commands[] = {
     {"status", NULL, "show lag, WAL held, dead letters and partitions ahead", command_status},
     {"tail", NULL, "print new events as JSON lines, without Kafka", command_tail},
     {"dlq", DLQ_OPERANDS, "work the dead letters", command_dlq},
-    {"maintain", NULL, "do one pass of upkeep", upkeep_pass},
+    {"maintain", NULL, "do one pass of upkeep", command_maintain},
     {"drop", NULL, "remove the slot for good", command_drop},
 };
 
@@ -33,24 +32,6 @@ Db *command_connect(const Settings *settings, Micros timeout, GError **error)
 {
     g_autoptr(Db) db = db_connect(settings, timeout, error);
     return db && migrations_verify(db, error) ? g_steal_pointer(&db) : NULL;
-}
-
-void print_json(const json_t *value, size_t flags)
-{
-    json_dumpf(value, stdout, flags);
-    putchar('\n');
-}
-
-void say(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *line = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    g_autofree char *safe = printable(line);
-    log_progress(NULL);
-    puts(safe);
-    (void)fflush(stdout);
 }
 
 static char *describe_commands(void)

@@ -1,6 +1,8 @@
 #include "cmd/preflight.h"
 
 #include "leader/lease.h"
+#include "record/shape.h"
+#include "source/slot.h"
 
 // $1 is the slot, $2 whether unlimited WAL is allowed, $3 whether the plugin is needed. A role that may not read
 // output_plugin_libraries finds no such row, and learns of the setting when the slot is refused.
@@ -24,7 +26,8 @@ static const char server_sql[] =
     " or run: ALTER SYSTEM SET max_slot_wal_keep_size = ''20GB''; SELECT pg_reload_conf()'),"
     "   ($3 AND (SELECT setting !~ '\\moutbox_decoder\\M' FROM plugins),"
     "    (SELECT format('output_plugin_libraries does not list outbox_decoder; run: ALTER SYSTEM SET"
-    " output_plugin_libraries = %s; SELECT pg_reload_conf()', concat_ws(', ', nullif(setting, ''), 'outbox_decoder'))"
+    " output_plugin_libraries = %s; SELECT pg_reload_conf(). On a managed server, " USE_PGOUTPUT "',"
+    "                   concat_ws(', ', nullif(setting, ''), 'outbox_decoder'))"
     "     FROM plugins))"
     " ) checks (failed, finding) WHERE failed";
 
@@ -47,19 +50,31 @@ static const char rights_sql[] =
     " SELECT format('row security would hide rows of %s from a scan; run: ALTER ROLE %I BYPASSRLS', $1, current_user)"
     " WHERE row_security_active($1)";
 
-// $1 is the table, $2 its order column, $3 its published_at column if it is polled, $4 whether $2 defaults to now().
-static const char advice_sql[] =
-    "SELECT format('polling reads the whole table unless it has an index; run: CREATE INDEX CONCURRENTLY ON %s (%s)"
-    " WHERE %s IS NULL', $1::text, coalesce($2, $3), $3::text)"
-    " WHERE $3 IS NOT NULL AND NOT EXISTS ("
-    "   SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]"
-    "   WHERE indrelid = $1::regclass AND indpred IS NOT NULL AND attname = coalesce((parse_ident($2))[1], attname))"
-    " UNION ALL"
-    " SELECT format('%2$s defaults to the start of the transaction, so events read from the table can go out of order;"
-    " run: ALTER TABLE %1$s ALTER %2$s SET DEFAULT clock_timestamp()', $1, $2) WHERE $4"
-    " UNION ALL"
-    " SELECT format('%s has no created_at or integer id, so events read from the table go in the order in which their"
-    " transactions began; add such a column, or name one with --column created_at=NAME', $1) WHERE $2::text IS NULL";
+// $1 is the slot, $2 the table. Upkeep's own pruning cannot be told from other deletions on a polled table.
+static const char removals_sql[] =
+    "SELECT CASE WHEN s.source = 'poll'"
+    "   THEN format('rows are deleted from %s; one that is deleted before it has been polled is never sent', $2::text)"
+    "   ELSE format('something other than upkeep removes rows from %s, so it cannot be recovered in full: if the slot is"
+    " lost, so are the undelivered events whose rows are gone', $2) END"
+    " FROM outbox.slots s WHERE s.slot = $1 AND CASE WHEN s.source <> 'poll' THEN outbox.removes_rows(outbox.reviewed(s))"
+    "   ELSE NOT s.prunes_published AND EXISTS (SELECT FROM outbox.members($2::regclass)"
+    "                                           WHERE pg_stat_get_tuples_deleted(member) > 0) END";
+
+// $1 is the slot, $2 the table, $3 whether the key is a bytea. It uses nothing that a later migration than 4 makes.
+static const char upgrade_sql[] =
+    "SELECT finding FROM outbox.slots s, LATERAL ("
+    "   SELECT 'the key is a bytea, which will be sent as its bytes and no longer as hex, so records change partition;"
+    " after the upgrade, run outbox-shipper init --accept-changes' WHERE $3"
+    "   UNION ALL"
+    "   SELECT 'this database was restored from a dump or upgraded; give init --ship-existing or --skip-existing'"
+    "   WHERE s.system_id <> outbox.system_id() OR (NOT s.xmin = s.written_by::xid AND NOT EXISTS ("
+    "     SELECT FROM pg_replication_slots WHERE slot_name = s.slot::name AND database = current_database()))"
+    "   UNION ALL"
+    "   SELECT format('%s is a foreign table, so its inserts never reach WAL; detach it from %s', member, $2::text)"
+    "   FROM outbox.members($2::regclass) JOIN pg_class c ON c.oid = member WHERE c.relkind = 'f' AND s.source <> 'poll'"
+    "   UNION ALL"
+    "   SELECT problem FROM outbox.coverage($2, s.source, s.slot) WHERE problem IS NOT NULL"
+    " ) findings (finding) WHERE s.slot = $1::text";
 
 static bool collect(Db *db, const char *sql, Params params, GPtrArray *findings, GError **error)
 {
@@ -73,14 +88,19 @@ bool preflight_server(Db *db, const Settings *settings, GPtrArray *findings, GEr
 {
     if (settings->source == SOURCE_POLL)
         return true;
+    g_autoptr(GError) too_old = NULL;
+    if (!slot_verify_server(db, settings, &too_old))
+        g_ptr_array_add(findings, g_strdup(too_old->message));
     g_autoptr(PGresult) standbys = db_query(db, "SHOW synchronous_standby_names", NO_PARAMS, error);
+    if (!standbys)
+        return false;
     g_autoptr(GError) refusal = NULL;
-    if (standbys && !refuse_synchronous_role(db_text(standbys, 0, 0), &refusal))
+    if (!refuse_synchronous_role(db_text(standbys, 0, 0), &refusal))
         g_ptr_array_add(findings, g_strdup(refusal->message));
-    return standbys && collect(db, server_sql,
-                               PARAMS(settings->slot, db_flag(settings->allow_unlimited_wal),
-                                      db_flag(settings->source == SOURCE_DECODER)),
-                               findings, error);
+    return collect(
+        db, server_sql,
+        PARAMS(settings->slot, db_flag(settings->allow_unlimited_wal), db_flag(settings->source == SOURCE_DECODER)),
+        findings, error);
 }
 
 bool preflight_rights(Db *db, const Settings *settings, const Table *table, GPtrArray *findings, GError **error)
@@ -90,11 +110,13 @@ bool preflight_rights(Db *db, const Settings *settings, const Table *table, GPtr
                    findings, error);
 }
 
-bool preflight_advice(Db *db, const Table *table, GPtrArray *findings, GError **error)
+bool preflight_removals(Db *db, const Settings *settings, const Table *table, GPtrArray *notes, GError **error)
 {
-    g_autofree char *order = table_order_column_sql(table);
-    g_autofree char *published_at = table_column_sql(table, ROLE_PUBLISHED_AT);
-    return collect(db, advice_sql,
-                   PARAMS(table->name, order, published_at, db_flag(table_orders_by_transaction_start(table))),
-                   findings, error);
+    return collect(db, removals_sql, PARAMS(settings->slot, table->name), notes, error);
+}
+
+bool preflight_upgrade(Db *db, const Settings *settings, const Table *table, GPtrArray *findings, GError **error)
+{
+    return collect(db, upgrade_sql, PARAMS(settings->slot, table->name, db_flag(shape_key_is_bytea(table))), findings,
+                   error);
 }

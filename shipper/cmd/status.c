@@ -48,6 +48,15 @@ static void print_health(const json_t *health)
         json_string_value(json_object_get(health, "table")));
     say("Shipper:       %s%s", running ? "running" : "not running",
         json_is_true(json_object_get(health, "recovering")) ? "; events are to be sent from the table" : "");
+    const char *trouble = json_string_value(json_object_get(health, "trouble"));
+    if (trouble)
+        say("Trouble:       %s", trouble);
+    const char *decoding_error = json_string_value(json_object_get(health, "decoding_error"));
+    if (decoding_error)
+        say("Decoding:      %s; " DECODING_PLAN, decoding_error);
+    g_autofree char *possible_loss = health_describe_loss(health);
+    if (possible_loss)
+        say("Possible loss: %s", possible_loss);
 
     print_lag(health);
     if (loss)

@@ -29,12 +29,15 @@ static bool installed_versions(Db *db, PGresult **versions, GError **error)
     g_autoptr(GError) cause = NULL;
     if (read_versions(db, versions, &cause))
         return true;
-    g_autofree char *role = quote_identifier(PQuser(db->conn));
-    if (db_error_is(cause, "42501"))
-        return FAIL(error, ERROR_SETTINGS,
+    const char *user = PQuser(db->conn);
+    char *role = db_error_is(cause, "42501") ? PQescapeIdentifier(db->conn, user, strlen(user)) : NULL;
+    if (role)
+        g_set_error(error, SHIPPER_ERROR, ERROR_SETTINGS,
                     "%s; run: GRANT USAGE ON SCHEMA outbox TO %s; GRANT SELECT ON ALL TABLES IN SCHEMA outbox TO %s",
                     cause->message, role, role);
-    g_propagate_error(error, g_steal_pointer(&cause));
+    else
+        g_propagate_error(error, g_steal_pointer(&cause));
+    PQfreemem(role);
     return false;
 }
 
@@ -76,4 +79,10 @@ bool migrations_verify(Db *db, GError **error)
     if (!lists(versions, G_N_ELEMENTS(migrations)))
         return FAIL(error, ERROR_SETTINGS, "schema outbox is from an earlier release; run outbox-shipper init");
     return true;
+}
+
+bool migrations_are_behind(Db *db)
+{
+    g_autoptr(PGresult) versions = NULL;
+    return read_versions(db, &versions, NULL) && PQntuples(versions) > 0 && !lists(versions, G_N_ELEMENTS(migrations));
 }

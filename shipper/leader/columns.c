@@ -18,21 +18,21 @@ static bool keeps_choice(const Settings *settings, const Table *table, const cha
 bool columns_verify(Db *db, const Settings *settings, const Table *table, GError **error)
 {
     g_autoptr(PGresult) stored =
-        db_query(db, "SELECT unnest(columns), unnest(chosen_roles) FROM outbox.slots WHERE slot = $1",
+        db_query(db, "SELECT unnest(columns) AS name, unnest(chosen_roles) AS role FROM outbox.slots WHERE slot = $1",
                  PARAMS(settings->slot), error);
     if (!stored)
         return false;
     int count = PQntuples(stored);
     g_autofree Column *known = g_new0(Column, (size_t)count);
     for (int i = 0; i < count; i++) {
-        known[i].name = PQgetvalue(stored, i, 0);
-        if (!keeps_choice(settings, table, known[i].name, PQgetvalue(stored, i, 1), error))
+        known[i].name = db_text(stored, i, db_column(stored, "name"));
+        if (!keeps_choice(settings, table, known[i].name, db_text(stored, i, db_column(stored, "role")), error))
             return false;
     }
     return mapping_refuse_renames(settings, table->layout, (Layout){known, (size_t)count}, error);
 }
 
-bool columns_remember(Db *db, const Settings *settings, const Table *table, GError **error)
+bool columns_remember(Db *db, const Settings *settings, const Table *table, const char *epoch, GError **error)
 {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     g_autoptr(GPtrArray) roles = g_ptr_array_new();
@@ -47,6 +47,7 @@ bool columns_remember(Db *db, const Settings *settings, const Table *table, GErr
     }
     g_autofree char *name_array = array_literal(names);
     g_autofree char *role_array = array_literal(roles);
-    return db_run(db, "UPDATE outbox.slots SET columns = $2, chosen_roles = $3 WHERE slot = $1",
-                  PARAMS(settings->slot, name_array, role_array), error);
+    return db_run(
+        db, "UPDATE outbox.slots SET columns = $3, chosen_roles = $4 WHERE slot = $1 AND (SELECT outbox.fence($1, $2))",
+        PARAMS(settings->slot, epoch, name_array, role_array), error);
 }

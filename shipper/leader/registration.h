@@ -9,11 +9,19 @@ typedef struct {
     bool exists;
     const char *source;       // that init set up
     const char *other_table;  // set if the slot ships a table other than ours
+    bool table_replaced;      // our table has taken the name of the one that the slot knew
     const char *coverage_gap; // why the source would miss inserts now; NULL if it would not
-    bool coverage_lapsed;     // it may have missed some since the last run
-    const char *loss;         // why the replication slot is lost; NULL if it is not
+    const char *loss;         // why the stream cannot go on from the stored position; NULL if it can
     bool recovering;          // also set until the rows of --ship-existing are sent
+    bool is_copy;             // the database was restored or upgraded, and nobody has said what to send
+    const char *question;     // what an operator must decide before a new leader can ship; NULL if nothing
+    bool removes_rows; // something other than upkeep does
+    bool allows_unordered_recovery;
+    bool shipped_existing;
     Lsn position;
+    const char *kafka_cluster;  // that the slot is bound to; empty if any will do
+    int decoding_errors;        // at this position
+    bool may_decode_again;      // they are all that is wrong, and the last was a while ago
     const char *slot_plugin;    // NULL if there is no replication slot of this name
     const char *slot_elsewhere; // set if that slot is not one of this database
     bool slot_active;
@@ -26,5 +34,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Registration, registration_free)
 
 // Fails if the slot's name belongs to another database or another table.
 bool registration_is_ours(const Registration *registration, const Settings *settings, GError **error);
-// Fails unless a shipper with these options can run. A lost slot is no failure, as it is recovered.
+// Also fails unless the slot is set up, and for this source.
+bool registration_matches(const Registration *registration, const Settings *settings, GError **error);
+// Also fails if the source would miss inserts. A lost slot is no failure, as it is recovered.
 bool registration_is_usable(const Registration *registration, const Settings *settings, GError **error);

@@ -28,6 +28,10 @@ static const struct {
     [METRIC_WAL_HELD] = {"slot_wal_held_bytes", "WAL that the slot keeps on disk.", ""},
     [METRIC_WAL_HEADROOM] = {"slot_wal_headroom_bytes", "WAL that may be written before the slot is lost.", ""},
     [METRIC_SLOT_LOST] = {"slot_lost", "1 from the loss of the slot until recovery has finished.", ""},
+    [METRIC_POSSIBLE_LOSS] = {"possible_loss", "1 from when events may have been lost until that is acknowledged.", ""},
+    [METRIC_LOSS_FROM] = {"possible_loss_time_seconds", "Unix times between which those events were committed.",
+                          ",edge=\"from\""},
+    [METRIC_LOSS_UNTIL] = {"possible_loss_time_seconds", NULL, ",edge=\"until\""},
     [METRIC_DAYS_AHEAD] = {"partitions_ahead", "Whole days until inserts fail for want of a partition.", ""},
 };
 

@@ -12,13 +12,15 @@ Db *slot_connect(Db *db, const Settings *settings, GError **error)
     bool lacks_attribute = false;
     db_ask(db, "SELECT NOT (rolreplication OR rolsuper) FROM pg_roles WHERE rolname = session_user", NO_PARAMS,
            &lacks_attribute, NULL);
-    g_autofree char *role = quote_identifier(PQuser(db->conn));
-    if (lacks_attribute)
-        return FAIL_NULL(error, ERROR_SETTINGS,
-                         "%s; run: ALTER ROLE %s REPLICATION (it is not inherited from a group; on RDS, GRANT "
-                         "rds_replication)",
-                         cause->message, role);
-    g_propagate_error(error, g_steal_pointer(&cause));
+    char *role = lacks_attribute ? PQescapeIdentifier(db->conn, PQuser(db->conn), strlen(PQuser(db->conn))) : NULL;
+    if (role)
+        g_set_error(error, SHIPPER_ERROR, ERROR_SETTINGS,
+                    "%s; run: ALTER ROLE %s REPLICATION (it is not inherited from a group; on RDS, GRANT "
+                    "rds_replication)",
+                    cause->message, role);
+    else
+        g_propagate_error(error, g_steal_pointer(&cause));
+    PQfreemem(role);
     return NULL;
 }
 
@@ -27,20 +29,43 @@ const char *slot_plugin(const Settings *settings)
     return settings->source == SOURCE_PGOUTPUT ? "pgoutput" : "outbox_decoder";
 }
 
+bool slot_verify_server(const Db *db, const Settings *settings, GError **error)
+{
+    // As in the plugin's compat.h. Earlier ones decode with stale catalog caches, or stall on TOAST chunks.
+    static const int oldest_releases[] = {150014, 160010, 170006};
+    int running = PQserverVersion(db->conn);
+    for (size_t i = 0; settings->source == SOURCE_DECODER && i < G_N_ELEMENTS(oldest_releases); i++) {
+        int major = oldest_releases[i] / 10000;
+        if (running / 10000 == major && running < oldest_releases[i])
+            return FAIL(error, ERROR_SETTINGS,
+                        "PostgreSQL %d.%d has faults of logical decoding under which outbox_decoder can lose events "
+                        "or stall; upgrade the server to %d.%d or later, or " USE_PGOUTPUT,
+                        major, running % 10000, major, oldest_releases[i] % 10000);
+    }
+    return true;
+}
+
 void slot_explain(GError **error)
 {
-    static const char *const remedies[][2] = {
-        {"58P01", "install the plugin on the database server (make install), or use --source pgoutput"},
-        {"42501",
+    static const struct {
+        const char *sqlstate;
+        const char *subject; // which the message must name; it stands untranslated in any language
+        const char *remedy;
+    } remedies[] = {
+        {"58P01", "outbox_decoder", "install the plugin on the database server (make install), or " USE_PGOUTPUT},
+        {"42501", "outbox_decoder",
          "add outbox_decoder to output_plugin_libraries, keeping the entries that SHOW output_plugin_libraries "
          "lists: ALTER SYSTEM SET output_plugin_libraries = pgoutput, test_decoding, outbox_decoder; SELECT "
-         "pg_reload_conf()"},
-        {"53400", "drop a slot that nobody uses, or raise max_replication_slots and restart"},
+         "pg_reload_conf(). On a managed server, " USE_PGOUTPUT},
+        {"22023", "outbox_decoder has no option",
+         "the plugin is older than this shipper; install the plugin of release " VERSION " on the database server, "
+         "which needs no restart"},
+        {"53400", "", "drop a slot that nobody uses, or raise max_replication_slots and restart"},
     };
     for (size_t i = 0; error && i < G_N_ELEMENTS(remedies); i++) {
-        if (db_error_is(*error, remedies[i][0])) {
+        if (db_error_is(*error, remedies[i].sqlstate) && strstr((*error)->message, remedies[i].subject)) {
             g_autoptr(GError) cause = g_steal_pointer(error);
-            g_set_error(error, SHIPPER_ERROR, ERROR_SETTINGS, "%s; %s", cause->message, remedies[i][1]);
+            g_set_error(error, SHIPPER_ERROR, ERROR_SETTINGS, "%s; %s", cause->message, remedies[i].remedy);
         }
     }
 }

@@ -159,3 +159,23 @@ tests:
             exp_annotations:
               summary: Upkeep of the outbox of slot s keeps failing
               runbook_url: docs/runbook.md#outboxupkeepfailing
+
+  - name: a possible loss gives its span, outlasts the shipper, and clears when acknowledged
+    interval: 1m
+    input_series:
+      - {series: 'outbox_possible_loss{slot="s"}', values: 0 1 1 stale _x20 0}
+      - {series: 'outbox_possible_loss_time_seconds{slot="s", edge="from"}', values: _ 1800000000 1800000000 stale}
+      - {series: 'outbox_possible_loss_time_seconds{slot="s", edge="until"}', values: _ 1800000600 1800000600 stale}
+    alert_rule_test:
+      - {alertname: OutboxPossibleLoss, eval_time: 0m}
+      - alertname: OutboxPossibleLoss
+        eval_time: 1m
+        exp_alerts: &possible-loss
+          - exp_labels: {slot: s, severity: critical, priority: P1}
+            exp_annotations:
+              summary: >-
+                Slot s may have lost events that were committed
+                from 2027-01-15 08:00:00 +0000 UTC until 2027-01-15 08:10:00 +0000 UTC
+              runbook_url: docs/runbook.md#outboxpossibleloss
+      - {alertname: OutboxPossibleLoss, eval_time: 20m, exp_alerts: *possible-loss}
+      - {alertname: OutboxPossibleLoss, eval_time: 25m}

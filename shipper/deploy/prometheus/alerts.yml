@@ -18,6 +18,23 @@ groups:
           summary: "Slot {{ $labels.slot }} has {{ $value }} unresolved dead letters"
           runbook_url: docs/runbook.md#outboxdeadletter
 
+      - record: slot:outbox_possible_loss:max
+        expr: max by (job, namespace, slot) (outbox_possible_loss)
+
+      - record: slot:outbox_possible_loss_time_seconds:max
+        expr: max by (job, namespace, slot, edge) (outbox_possible_loss_time_seconds)
+
+      - alert: OutboxPossibleLoss
+        expr: last_over_time(slot:outbox_possible_loss:max[6h]) > 0
+        labels: {severity: critical, priority: P1}
+        annotations:
+          summary: >-
+            Slot {{ $labels.slot }} may have lost events that were committed
+            {{- range printf "last_over_time(slot:outbox_possible_loss_time_seconds:max{job=%q, namespace=%q, slot=%q}[6h]) > 0"
+            $labels.job $labels.namespace $labels.slot | query | sortByLabel "edge" }}
+            {{ .Labels.edge }} {{ .Value | humanizeTimestamp }}{{ end }}
+          runbook_url: docs/runbook.md#outboxpossibleloss
+
       - alert: OutboxNoActiveShipper
         expr: |
           max_over_time(slot:outbox_leader:max[6h]) unless slot:outbox_leader:max == 1
