@@ -410,6 +410,16 @@ BEGIN
     WHERE s.slot = $1 AND (reported OR given_up);
 END $$;
 
+-- When inserts will start to fail for want of a partition: NULL if never, now if they already do.
+CREATE OR REPLACE FUNCTION outbox.partitions_end(outbox_table regclass) RETURNS timestamptz
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT upper(coalesce((SELECT covered FROM unnest(spans) covered WHERE covered @> now()), tstzrange(NULL, now())))
+    FROM (SELECT range_agg(span) FROM outbox.partitions($1)) AS aggregated (spans)
+    WHERE spans IS NOT NULL
+       OR EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = $1)
+          AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = $1)
+$$;
+
 -- The object that `status --json` prints.
 CREATE FUNCTION outbox.health(slot text) RETURNS json
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' AS $$

@@ -57,7 +57,7 @@ static const char removals_sql[] =
     "   ELSE format('something other than upkeep removes rows from %s, so it cannot be recovered in full: if the slot is"
     " lost, so are the undelivered events whose rows are gone', $2) END"
     " FROM outbox.slots s WHERE s.slot = $1 AND CASE WHEN s.source <> 'poll' THEN outbox.removes_rows(outbox.reviewed(s))"
-    "   ELSE NOT s.prunes_published AND EXISTS (SELECT FROM outbox.members($2::regclass)"
+    "   ELSE NOT s.prunes_published AND EXISTS (SELECT FROM outbox.members($2::text::regclass)"
     "                                           WHERE pg_stat_get_tuples_deleted(member) > 0) END";
 
 // $1 is the slot, $2 the table, $3 whether the key is a bytea. It uses nothing that a later migration than 4 makes.
@@ -71,7 +71,7 @@ static const char upgrade_sql[] =
     "     SELECT FROM pg_replication_slots WHERE slot_name = s.slot::name AND database = current_database()))"
     "   UNION ALL"
     "   SELECT format('%s is a foreign table, so its inserts never reach WAL; detach it from %s', member, $2::text)"
-    "   FROM outbox.members($2::regclass) JOIN pg_class c ON c.oid = member WHERE c.relkind = 'f' AND s.source <> 'poll'"
+    "   FROM outbox.members($2::text::regclass) JOIN pg_class c ON c.oid = member WHERE c.relkind = 'f' AND s.source <> 'poll'"
     "   UNION ALL"
     "   SELECT problem FROM outbox.coverage($2, s.source, s.slot) WHERE problem IS NOT NULL"
     " ) findings (finding) WHERE s.slot = $1::text";
