@@ -28,40 +28,42 @@ CREATE TRIGGER correct_key BEFORE UPDATE OF aggregate_id ON public.outbox_dlq FO
 WHEN (NEW.aggregate_id IS DISTINCT FROM OLD.aggregate_id AND NEW.key IS NOT DISTINCT FROM OLD.key)
 EXECUTE FUNCTION outbox.forget_key();
 
-CREATE FUNCTION outbox.dlq_write(slot_name text, epoch bigint, fates json) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    has_new boolean;
+-- The arrays have one element for each event. One without an id gets a new row.
+CREATE FUNCTION outbox.dlq_write(
+    slot_name text, epoch bigint, keys bytea[], aggregate_keys bytea[], ids text[], states text[], await_topics text[],
+    errors text[], event_ids text[], aggregate_types text[], aggregate_ids text[], event_types text[], times text[],
+    topics text[], payloads text[], payload_formats text[], payloads_omitted text[], header_sets text[],
+    identities text[])
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     PERFORM outbox.fence(slot_name, epoch);
-    WITH fate AS (
-        SELECT * FROM ROWS FROM (json_to_recordset(fates) AS (
-            id bigint, state text, awaits_topic boolean, error jsonb, event_id text, aggregate_type text,
-            aggregate_id text, event_type text, event_created_at text, topic text, key bytea, payload text,
-            payload_format text, payload_omitted boolean, headers jsonb, aggregate_key bytea, identity text
-        )) WITH ORDINALITY
-    ), added AS (
-        INSERT INTO public.outbox_dlq (
-            slot, state, awaits_topic, attempts, error, event_id, aggregate_type, aggregate_id, event_type,
-            event_created_at, topic, key, payload, payload_format, payload_omitted, headers, aggregate_key, identity)
-        SELECT slot_name, state, awaits_topic, jsonb_array_length(error), error, event_id, aggregate_type, aggregate_id,
-               event_type, event_created_at, topic, key, payload, payload_format, payload_omitted, headers,
-               aggregate_key, decode(identity, 'hex')
-        FROM (SELECT * FROM fate WHERE id IS NULL OFFSET 0) in_order
-        ON CONFLICT DO NOTHING
-    ), updated AS (
-        UPDATE public.outbox_dlq d
-        SET state = f.state, awaits_topic = f.awaits_topic,
-            attempts = d.attempts + jsonb_array_length(f.error), error = d.error || f.error,
-            failed_at = CASE WHEN f.state = 'failed' THEN now() ELSE d.failed_at END,
-            resolved_at = CASE WHEN f.state = 'delivered' THEN now() END
-        FROM fate f
-        -- Written so that the primary key is the only index that can serve.
-        WHERE d.id = f.id AND (d.state = 'retrying') IS TRUE
-    )
-    SELECT bool_or(id IS NULL) INTO has_new FROM fate;
+    UPDATE public.outbox_dlq d
+    SET state = f.state, awaits_topic = f.awaits_topic,
+        attempts = d.attempts + jsonb_array_length(f.error), error = d.error || f.error,
+        failed_at = CASE WHEN f.state = 'failed' THEN now() ELSE d.failed_at END,
+        resolved_at = CASE WHEN f.state = 'delivered' THEN now() END
+    FROM unnest(ids::bigint[], states, await_topics::boolean[], errors::jsonb[]) f (id, state, awaits_topic, error)
+    -- IS TRUE keeps the planner from a partial index, here and below: the primary key is the one to use.
+    WHERE d.id = f.id AND (d.state = 'retrying') IS TRUE;
+    IF array_position(ids, NULL) IS NULL THEN
+        RETURN;
+    END IF;
+
+    INSERT INTO public.outbox_dlq (
+        slot, key, aggregate_key, state, awaits_topic, attempts, error, event_id, aggregate_type, aggregate_id,
+        event_type, event_created_at, topic, payload, payload_format, payload_omitted, headers, identity)
+    SELECT slot_name, key, aggregate_key, state, awaits_topic::boolean, jsonb_array_length(error::jsonb), error::jsonb,
+           event_id, aggregate_type, aggregate_id, event_type, created_at, topic, payload, payload_format,
+           payload_omitted::boolean, headers::jsonb, decode(identity, 'hex')
+    FROM unnest(keys, aggregate_keys, ids, states, await_topics, errors, event_ids, aggregate_types, aggregate_ids,
+                event_types, times, topics, payloads, payload_formats, payloads_omitted, header_sets, identities)
+         WITH ORDINALITY f (key, aggregate_key, id, state, awaits_topic, error, event_id, aggregate_type, aggregate_id,
+                            event_type, created_at, topic, payload, payload_format, payload_omitted, headers, identity)
+    WHERE id IS NULL ORDER BY ordinality
+    ON CONFLICT DO NOTHING;
     -- Last, because the heartbeat waits for this row's lock.
-    UPDATE outbox.slots s SET screen_until = pg_current_wal_insert_lsn() WHERE s.slot = slot_name AND has_new;
+    UPDATE outbox.slots s SET screen_until = pg_current_wal_insert_lsn() WHERE s.slot = slot_name;
 END $$;
 
 -- This and the next are loose index scans: one probe for each result, however many rows it stands for.

@@ -64,12 +64,22 @@ def test_a_new_epoch_waits_for_the_former_leaders_write(pipeline):
 
 def test_poison_does_not_use_up_the_read_ahead(pipeline, kafka):
     healthy = kafka.create_topic()
-    pipeline.emit_many(range(45), spread=45, padding=1_000_000, aggregate_type=pipeline.topic)
+    pipeline.emit_many(range(35), spread=35, padding=1_000_000, aggregate_type=pipeline.topic)
     pipeline.emit(1, aggregate_type=healthy)
     with slow_dead_letters(pipeline):
         pipeline.start()
         assert pipeline.numbers(1, healthy) == [1]
-    wait_for(lambda: count(pipeline, "state = 'failed' AND attempts = 6") == 45, "the dead letters")
+    wait_for(lambda: count(pipeline, "state = 'failed' AND attempts = 6") == 35, "the dead letters")
+
+
+def test_poison_that_finds_no_room_gets_its_retries_from_the_table(pipeline, kafka):
+    pipeline.emit_many(range(60), spread=30, padding=1_000_000, aggregate_type=pipeline.topic)
+    running = pipeline.start("--stuck-buffer", "1MB")
+    wait_for(lambda: count(pipeline, "state = 'failed'") == count(pipeline, "state = 'held'") == 30, "the dead letters")
+    failed = pipeline.database.rows("SELECT attempts, payload::json -> 'n' AS n FROM outbox_dlq WHERE state = 'failed'")
+    assert sorted(row["n"] for row in failed) == list(range(30))
+    assert {row["attempts"] for row in failed} == {6, 7}
+    assert running.sanitized or running.peak_rss() < 80 << 20
 
 
 def test_under_skip_poison_of_one_aggregate_is_retried_side_by_side(pipeline):

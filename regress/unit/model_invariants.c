@@ -2,7 +2,7 @@
 #include "model.h"
 
 #define RESEND_WINDOW ((size_t)4 << 20)
-#define BASE_BYTES ((size_t)32 << 20)
+#define BASE_BYTES ((size_t)24 << 20)
 
 static const Micros backoffs[] = {50 * MILLISECOND, 100 * MILLISECOND, 200 * MILLISECOND, 400 * MILLISECOND,
                                   800 * MILLISECOND};
@@ -117,7 +117,8 @@ void check_letters(void)
             g_assert_true(world.was_blocked[copy->fact->topic]);
             note_delay(copy->fact);
         } else if (fate == FATE_HELD) {
-            world.may_hold[copy->fact->aggregate] |= world.was_blocked[copy->fact->topic];
+            bool waits_in_table = world.hold_on_poison && copy->rejections == 1; // for its retries
+            world.may_hold[copy->fact->aggregate] |= world.was_blocked[copy->fact->topic] || waits_in_table;
             g_assert_true(world.may_hold[copy->fact->aggregate]);
         }
     }

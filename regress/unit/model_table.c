@@ -9,6 +9,11 @@ const char dlq_session_settings[] = "";
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 void __real_event_destroy(Event *event);
 void __wrap_event_destroy(Event *event);
+void __wrap_log_line(LogLevel level, const char *format, ...);
+
+void __wrap_log_line(G_GNUC_UNUSED LogLevel level, G_GNUC_UNUSED const char *format, ...)
+{
+}
 
 void __wrap_event_destroy(Event *event)
 {
@@ -21,10 +26,6 @@ void __wrap_event_destroy(Event *event)
 PGnotify *PQnotifies(G_GNUC_UNUSED PGconn *conn)
 {
     return g_queue_pop_head(&world.notifications);
-}
-
-void log_line(G_GNUC_UNUSED LogLevel level, G_GNUC_UNUSED const char *format, ...)
-{
 }
 
 // One allocation, as libpq makes it.

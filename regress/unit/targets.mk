@@ -31,7 +31,7 @@ $(UNIT_DIR)/parts.a: $(PART_OBJECTS) $(UNIT_DIR)/samples.o
 	rm -f $@
 	$(AR) rcs $@ $^
 
-$(UNIT_DIR)/test_ledger_model: override LDFLAGS += -Wl,--wrap=event_destroy
+$(UNIT_DIR)/test_ledger_model: override LDFLAGS += -Wl,--wrap=event_destroy,--wrap=log_line
 $(UNIT_DIR)/test_ledger_model: $(patsubst $(UNIT_SOURCE)/%.c,$(UNIT_DIR)/%.o,$(wildcard $(UNIT_SOURCE)/model_*.c))
 
 $(UNIT_TESTS:%=$(UNIT_DIR)/%) $(UNIT_DIR)/write_seeds: %: %.o $(UNIT_DIR)/parts.a

@@ -35,38 +35,79 @@ static json_t *describe_attempts(const Event *event)
     return attempts;
 }
 
-static json_t *describe_new_row(const Event *event)
+// The elements of an array in PostgreSQL's binary form: each has its length before it, which is -1 for NULL.
+static void append_number(GString *array, int32_t number)
 {
-    json_t *row = event_to_json(event);
-    json_object_set_new(row, "aggregate_key", json_taking(bytea_print(event->content.aggregate_key)));
-    json_object_set_new(row, "identity", json_taking(event_identity(event)));
-    if (event->record.key.data)
-        json_object_set_new(row, "key", json_taking(bytea_print(event->record.key)));
-    if (event->content.created_at.data)
-        json_object_set_new(row, "event_created_at", json_string(event->content.created_at.data));
-    return row;
+    uint32_t big_endian = GUINT32_TO_BE((uint32_t)number);
+    g_string_append_len(array, (const char *)&big_endian, sizeof big_endian);
 }
 
-static int append_json(const char *bytes, size_t length, void *out)
+static void append_element(GString *array, Text element)
 {
-    g_string_append_len(out, bytes, (gssize)length);
-    return 0;
+    append_number(array, element.data ? (int32_t)element.length : -1);
+    if (element.data)
+        g_string_append_len(array, element.data, (gssize)element.length);
 }
 
-void dlq_append_fate(GString *json, const Event *event)
+// Takes over the value. Every text was checked to be UTF-8 on its way in. Should one not be, the result is no JSON, so
+// that the statement fails and the event stays unsettled.
+static char *json_printed(json_t *value)
+{
+    char *printed = json_dumps(value, JSON_COMPACT);
+    json_decref(value);
+    return printed ? printed : g_strdup("?");
+}
+
+static void append_fate(GString *arrays[DLQ_FATE_ARRAYS], const Event *event)
 {
     static const char *const states[] = {
         [FATE_DELIVERED] = "delivered", [FATE_FAILED] = "failed", [FATE_HELD] = "held", [FATE_AWAITS_TOPIC] = "held"};
     g_assert(event->fate != FATE_OPEN);
-    int64_t id = event->content.dlq_id;
-    g_autoptr(json_t) row = id ? json_pack("{sI}", "id", (json_int_t)id) : describe_new_row(event);
-    json_object_set_new(row, "state", json_string(states[event->fate]));
-    json_object_set_new(row, "awaits_topic", json_boolean(event->fate == FATE_AWAITS_TOPIC));
-    json_object_set_new(row, "error", describe_attempts(event));
-    // Every text was checked to be UTF-8 on its way in. Should one not be, this spoils the JSON, so that the statement
-    // fails and the event stays unsettled.
-    if (json_dump_callback(row, append_json, json, JSON_COMPACT) != 0)
-        g_string_append_c(json, '?');
+    // Of an event that has a row, only the fate is written.
+    bool is_new = event->content.dlq_id == 0;
+    const EventContent content = is_new ? event->content : (EventContent){0};
+    const Record record = is_new ? event->record : (Record){0};
+    Digits id = integer_digits(event->content.dlq_id);
+    g_autofree char *error = event->attempts ? json_printed(describe_attempts(event)) : NULL;
+    g_autofree char *headers = is_new ? json_printed(headers_to_json(&record)) : NULL;
+    g_autofree char *identity = is_new ? event_identity(event) : NULL;
+    g_autofree char *base64 = content.payload_is_binary && content.payload.data
+                                  ? g_base64_encode((const guchar *)content.payload.data, content.payload.length)
+                                  : NULL;
+    const Text elements[DLQ_FATE_ARRAYS] = {
+        record.key,
+        content.aggregate_key,
+        text_of(is_new ? NULL : id.text),
+        text_of(states[event->fate]),
+        text_of(db_flag(event->fate == FATE_AWAITS_TOPIC)),
+        text_of(error ? error : "[]"),
+        content.event_id,
+        content.aggregate_type,
+        content.aggregate_id,
+        content.event_type,
+        content.created_at,
+        record.topic,
+        base64 ? text_of(base64) : content.payload,
+        text_of(base64 ? "base64" : "text"),
+        text_of(db_flag(content.payload_omitted)),
+        text_of(headers),
+        text_of(identity),
+    };
+    for (int i = 0; i < DLQ_FATE_ARRAYS; i++)
+        append_element(arrays[i], elements[i]);
+}
+
+void dlq_pack_fates(const GPtrArray *events, GString *arrays[DLQ_FATE_ARRAYS])
+{
+    for (int i = 0; i < DLQ_FATE_ARRAYS; i++) {
+        // One dimension, with NULLs; the type of the elements; their number; the first index.
+        const int32_t header[] = {1, 1, i < 2 ? TYPE_BYTEA : TYPE_TEXT, (int32_t)events->len, 1};
+        arrays[i] = g_string_new(NULL);
+        for (size_t field = 0; field < G_N_ELEMENTS(header); field++)
+            append_number(arrays[i], header[field]);
+    }
+    for (guint i = 0; i < events->len; i++)
+        append_fate(arrays, events->pdata[i]);
 }
 
 static bool add_header(GArray *headers, const char *name, const json_t *value)

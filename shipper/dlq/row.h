@@ -4,8 +4,13 @@
 #include "db/db.h"
 #include "record/mapping.h"
 
-// Appends the JSON object that outbox.dlq_write takes for an event whose fate is decided.
-void dlq_append_fate(GString *json, const Event *event);
+enum {
+    DLQ_FATE_ARRAYS = 17
+};
+
+// The array arguments of outbox.dlq_write for events whose fate is decided. They are in binary form, so that neither
+// side has to escape or parse a payload. The caller frees them.
+void dlq_pack_fates(const GPtrArray *events, GString *arrays[DLQ_FATE_ARRAYS]);
 
 #define DLQ_EVENT_COLUMNS                                                                                              \
     "id, event_id, aggregate_id, topic, key, payload, payload_format, payload_omitted, headers, aggregate_key"

@@ -77,11 +77,25 @@ static void range_arrays(const GArray *ranges, bool as_bytea, char **names, char
 
 bool dlq_write(Dlq dlq, const GPtrArray *events, GError **error)
 {
-    g_autoptr(GString) fates = g_string_new("[");
-    for (guint i = 0; i < events->len; i++)
-        dlq_append_fate(g_string_append(fates, i ? "," : ""), events->pdata[i]);
-    g_string_append_c(fates, ']');
-    return db_run(dlq.db, "SELECT outbox.dlq_write($1, $2, $3)", PARAMS(SLOT, EPOCH, fates->str), error);
+    static const char sql[] =
+        "SELECT outbox.dlq_write($18, $19, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
+    GString *arrays[DLQ_FATE_ARRAYS];
+    dlq_pack_fates(events, arrays);
+    const char *values[] = {[DLQ_FATE_ARRAYS] = SLOT, EPOCH};
+    int lengths[G_N_ELEMENTS(values)] = {0};
+    int is_binary[G_N_ELEMENTS(values)] = {0};
+    for (int i = 0; i < DLQ_FATE_ARRAYS; i++) {
+        values[i] = arrays[i]->str;
+        lengths[i] = (int)arrays[i]->len;
+        is_binary[i] = true;
+    }
+    bool sent = PQsendQueryParams(dlq.db->conn, sql, G_N_ELEMENTS(values), NULL, values, lengths, is_binary, 0);
+    for (int i = 0; i < DLQ_FATE_ARRAYS; i++)
+        g_string_free(arrays[i], TRUE);
+    if (!sent)
+        return db_fail(dlq.db, NULL, error);
+    g_autoptr(PGresult) result = db_finish(dlq.db, error);
+    return result != NULL;
 }
 
 bool dlq_find(Dlq dlq, const GPtrArray *events, bool *known, GError **error)

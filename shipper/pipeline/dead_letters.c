@@ -19,7 +19,7 @@
 // A trickle of work is gathered for this long, so that it costs the database few commits.
 #define GATHERING (20 * MILLISECOND)
 #define TOPIC_CHECK_INTERVAL (SECOND / 2)
-#define BYTES_PER_WRITE ((size_t)2 << 20)
+#define BYTES_PER_WRITE ((size_t)1 << 20)
 
 enum {
     TOPICS_PER_JOB = 1000,

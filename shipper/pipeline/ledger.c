@@ -9,6 +9,8 @@
 //
 // Exceptions:
 //  - Kafka has no order across topics. So an event passes earlier ones of another topic that are stuck or held.
+//  - While parked events take half of all the room, a rejected event does not wait here for its retries. It goes to
+//    outbox_dlq as held, and gets them when it is resent from there.
 //  - Under --on-poison skip a failed event holds nothing. Once one has been skipped the aggregate's order is given up,
 //    so further rejected events serve their retries aside, and side by side, until the aggregate has none left.
 //
@@ -20,7 +22,7 @@
 
 #define FIRST_BACKOFF (50 * MILLISECOND)
 // All events together may take this much beyond the stuck buffer. Parked ones have what the others leave.
-#define BASE_BYTES ((size_t)32 << 20)
+#define BASE_BYTES ((size_t)24 << 20)
 #define RESEND_BYTES ((size_t)2 << 20)
 
 // Exists while the aggregate has events here, is held, or is under review.
@@ -133,6 +135,11 @@ static bool is_within_budget(const Ledger *ledger)
     return total < ledger->stuck_buffer + BASE_BYTES;
 }
 
+static bool parking_is_full(const Ledger *ledger)
+{
+    return ledger->totals.bytes[STANDING_PARKED] >= (ledger->stuck_buffer + BASE_BYTES) / 2;
+}
+
 bool ledger_has_too_many_holds(const Ledger *ledger)
 {
     return ledger->totals.held_aggregates + g_hash_table_size(ledger->held_topics) >= HOLD_LIMIT;
@@ -147,7 +154,7 @@ bool ledger_has_room(const Ledger *ledger, size_t read_ahead)
 
 bool ledger_has_room_to_resend(const Ledger *ledger)
 {
-    return ledger->totals.bytes[STANDING_RESENT] < RESEND_BYTES && is_within_budget(ledger);
+    return ledger->totals.bytes[STANDING_RESENT] < RESEND_BYTES && !parking_is_full(ledger) && is_within_budget(ledger);
 }
 
 static Aggregate *aggregate_for(Ledger *ledger, const char *key)
@@ -459,6 +466,11 @@ void ledger_rejected(Ledger *ledger, Event *event, const Failure *failure, Micro
     Aggregate *aggregate = event->aggregate;
     if (step_aside(event, &aggregate->sent)) {
         fail_aside(ledger, event, failure, now);
+    } else if (ledger->hold_on_poison && !event->attempts && !event->content.dlq_id && parking_is_full(ledger)) {
+        take_back(ledger, event);
+        record_attempt(event, failure, now);
+        give_up(ledger, aggregate, FATE_HELD);
+        hold(ledger, aggregate);
     } else {
         take_back(ledger, event);
         fail_first(ledger, aggregate, failure, now);

@@ -7,6 +7,7 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-// The caller releases both results. json_taking frees its argument.
+// The caller releases the results. json_taking frees its argument.
 json_t *event_to_json(const Event *event);
+json_t *headers_to_json(const Record *record);
 json_t *json_taking(char *string);
