@@ -10,6 +10,7 @@ import pytest
 
 from harness import Consumer, Database, Kafka, Record, Shipper, Writer, wait_for
 from harness.debezium import Debezium, create_publication, outbox_connector
+from manual import code_block
 
 TABLE = "public.outboxevent"
 COMPATIBLE = ("--topic", "outbox.event.{aggregate_type}", "--header", "id")
@@ -31,6 +32,7 @@ KEYS = {
     ],
     "integer": [0, 7, -1, 2**31 - 1],
     "bigint": [0, 42, -(2**63), 2**63 - 1],
+    "bytea": [b"", b"42", b"\\x41", bytes(range(256)), *(bytes([n, 255 - n]) for n in range(8))],
     "uuid": ["00000000-0000-0000-0000-000000000000", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"],
 }
 PAYLOADS = [
@@ -153,7 +155,8 @@ def test_cut_over_under_concurrent_writers_loses_nothing(database, kafka, shippe
                 wait_for(lambda: drained(consumers), "Debezium's first records")
             # Debezium is behind when the new slot is made: the case that the wait below is for.
             wait_for_more_events(database)
-            shipper.command("init", "--skip-existing", "--allow-unordered-recovery")
+            database.execute(code_block("debezium.md", "Cut-over", "sql"))
+            shipper.command("init", "--skip-existing")
             mark = database.value("SELECT pg_current_wal_lsn()")
             with debezium.connector(migration.connector):
                 wait_for(lambda: migration.old_slot_is("confirmed_flush_lsn >= %s::pg_lsn", mark), "Debezium")

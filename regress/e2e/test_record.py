@@ -180,7 +180,7 @@ def test_all_sources_give_the_same_bytes(postgres, kafka):
         with contextlib.ExitStack() as stack:
             pipeline = stack.enter_context(Pipeline(stack.enter_context(postgres.database()), kafka, source))
             adopt(pipeline, columns)
-            pipeline.init()
+            pipeline.init("--allow-unordered-recovery")
             pipeline.start(*headers)
             for row in rows:
                 pipeline.writer.insert(**row)

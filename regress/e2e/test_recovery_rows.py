@@ -106,7 +106,7 @@ def test_backdated_and_postdated_rows_are_recovered_in_time_order(pipeline):
     "columns",
     [
         "id bigserial PRIMARY KEY",
-        "id uuid DEFAULT gen_random_uuid(), created_at timestamptz DEFAULT clock_timestamp()",
+        "id uuid DEFAULT gen_random_uuid(), created_at timestamptz NOT NULL DEFAULT clock_timestamp()",
         "id bigserial, created_at timestamptz DEFAULT '2027-01-01'",
     ],
     ids=["integer id", "created_at", "tied created_at"],

@@ -1,12 +1,12 @@
 """DDL on and around the outbox while it is being shipped."""
 
-import contextlib
-
 import psycopg
 import pytest
 
 from harness import Writer, stays
 from harness.events import TOO_LARGE
+from manual import code_block
+from partitions import noon
 
 WAL_SOURCES = pytest.mark.sources("decoder", "pgoutput")
 LIKE_OUTBOX = "(LIKE outbox_events INCLUDING DEFAULTS)"
@@ -51,17 +51,52 @@ def test_a_table_swapped_in_by_rename_is_followed_or_reported(pipeline):
         ALTER TABLE successor RENAME TO {name}
     """)
     pipeline.emit(2)
-    running.wait_until(lambda: pipeline.numbers() == [1, 2] or running.get("/readyz")[0] == 503, "a reaction")
+    if pipeline.source == "pgoutput":
+        running.wait_for_log("outbox-shipper init")
+        status, reason = running.get("/readyz")
+        assert (status, "outbox-shipper init" in reason) == (503, True)
+        pipeline.init()
+    pipeline.emit(3)
+    assert pipeline.numbers(3) == [1, 2, 3]
 
 
 @WAL_SOURCES
 def test_a_row_moved_to_another_partition_is_no_new_event(pipeline):
     pipeline.start()
-    pipeline.emit(1)
-    with contextlib.suppress(psycopg.DatabaseError):
+    pipeline.emit(1, created_at=noon(pipeline.database, 0))
+    with pytest.raises(psycopg.IntegrityError, match="may not move to another partition"):
         pipeline.database.execute("UPDATE outbox_events SET created_at = created_at + interval '1 day'")
+    pipeline.database.execute("UPDATE outbox_events SET created_at = created_at + interval '1 hour'")
     pipeline.emit(2)
-    assert pipeline.numbers(2) == [1, 2]
+    assert [record.n for record in pipeline.records(2)] == [1, 2]
+
+
+def test_the_manuals_trigger_keeps_the_rows_of_an_own_table_from_moving(bare_pipeline):
+    pipeline, database = bare_pipeline, bare_pipeline.database
+    database.execute("""
+        CREATE TABLE outbox (id bigserial, aggregate_id text, payload jsonb, region text) PARTITION BY LIST (region);
+        CREATE TABLE north PARTITION OF outbox FOR VALUES IN ('north');
+        CREATE TABLE rest PARTITION OF outbox DEFAULT
+    """)
+    pipeline.use_table("public.outbox")
+    pipeline.init()
+    database.execute(code_block("guarantees.md", "Where they end", "sql"))
+    pipeline.writer.insert(aggregate_id="a", payload="{}", region="north")
+    with pytest.raises(psycopg.IntegrityError, match="may not move to another partition"):
+        database.execute("UPDATE outbox SET region = 'south'")
+
+
+@pytest.mark.sources
+def test_a_renamed_payload_column_is_not_replaced_by_the_default_one(pipeline):
+    pipeline.database.execute(f"""ALTER TABLE {pipeline.table} ADD redacted jsonb DEFAULT '{{"n": 0}}'""")
+    running = pipeline.start("--column", "payload=redacted")
+    pipeline.database.execute(f"ALTER TABLE {pipeline.table} RENAME redacted TO cleaned")
+    pipeline.emit(1)
+    running.wait_for_log("--column payload=NAME")
+    assert running.stop() == 0
+    assert pipeline.records() == []
+    pipeline.start("--column", "payload=cleaned")
+    assert pipeline.numbers(1) == [0]
 
 
 @pytest.mark.sources

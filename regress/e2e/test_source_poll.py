@@ -72,19 +72,47 @@ def test_backdated_rows_are_shipped_and_published_ones_are_not(pipeline):
     assert pipeline.numbers(2) == [1, 2]
 
 
-def test_a_row_updated_while_in_flight_is_sent_once(pipeline, kafka):
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ["UPDATE {} SET traceparent = 'changed' WHERE payload ->> 'n' = '1'"],
+        ["DELETE FROM {} WHERE aggregate_id = 'filler'", "VACUUM FULL {}"],
+    ],
+    ids=["updated", "rewritten"],
+)
+def test_a_row_updated_while_in_flight_is_sent_once(pipeline, kafka, changes):
+    pipeline.emit(-1, "filler", published_at="now")
+    place = f"SELECT ctid FROM {pipeline.table} WHERE payload ->> 'n' = '1'"
     running = pipeline.start()
     with kafka.unreachable():
-        pipeline.emit(1)
-        running.wait_until(lambda: running.metric("outbox_oldest_undelivered_age_seconds"), "the row to be read")
-        pipeline.database.execute(f"UPDATE {pipeline.table} SET traceparent = ''")
-        pipeline.database.execute(f"VACUUM FULL {pipeline.table}")
-        pipeline.emit(2)
+        pipeline.emit_many(range(3))
+        running.wait_until(lambda: running.metric("outbox_oldest_undelivered_age_seconds"), "the rows to be read")
+        before = pipeline.database.value(place)
+        for change in changes:
+            pipeline.database.execute(change.format(pipeline.table))
+        assert pipeline.database.value(place) != before
+        pipeline.emit(3)
     wait_for(lambda: unpublished(pipeline) == 0, "the rows to be marked")
-    assert [record.n for record in pipeline.records(2)] == [1, 2]
+    assert [record.n for record in pipeline.records(4)] == [0, 1, 2, 3]
+
+
+def test_published_rows_are_kept_unless_init_was_told_to_prune(pipeline):
+    pipeline.emit_many(range(365), "old")
+    pipeline.database.execute(f"UPDATE {pipeline.table} SET published_at = '2001-01-01'")
+    pipeline.database.execute(f"ALTER TABLE {pipeline.table} ADD paid_at timestamptz")
+    pipeline.emit(0, "unpublished", paid_at="2001-01-01")
+    count = f"SELECT count(*) FROM {pipeline.table}"
+    pipeline.shipper.command("maintain")
+    assert pipeline.database.value(count) == 366
+    pipeline.init("--prune-published")
+    pipeline.shipper.command("maintain", "--column", "published_at=paid_at")
+    assert pipeline.database.value(count) == 366
+    assert f"pruned 365 published rows of {pipeline.table}" in pipeline.shipper.command("maintain").log
+    assert pipeline.database.value(count) == 1
 
 
 def test_only_rows_published_before_the_retention_are_pruned(pipeline):
+    pipeline.init("--prune-published")
     pipeline.emit_many(range(25_000), "old")
     pipeline.database.execute(f"UPDATE {pipeline.table} SET created_at = '2001-01-01', published_at = '2001-01-01'")
     pipeline.emit(1, "recently published", created_at="2001-01-01", published_at="now")

@@ -65,7 +65,7 @@ def test_a_long_reader_delays_the_drop_but_neither_writers_nor_new_days(pipeline
     fail_writers_that_wait(database)
     with traffic(pipeline):
         with long_reader(database):
-            assert f"cannot drop partition {expired}" in pipeline.shipper.command("maintain", status=1).log
+            assert f"cannot drop partition public.{expired}" in pipeline.shipper.command("maintain", status=1).log
             assert days(database) == [-10, *STOCK_DAYS]
         pipeline.shipper.command("maintain")
     assert not exists(database, expired)
@@ -109,7 +109,7 @@ def test_a_drop_that_fails_holds_up_no_other_and_is_finished_later(outbox, shipp
     stubborn, plain = (add_day(outbox, day) for day in (-11, -10))
     outbox.execute(f"CREATE VIEW report AS SELECT * FROM {stubborn}")
     remove_days(outbox, range(20, 31))
-    assert f"cannot drop partition {stubborn}" in shipper.command("maintain", status=1).log
+    assert f"cannot drop partition public.{stubborn}" in shipper.command("maintain", status=1).log
     assert days(outbox) == STOCK_DAYS
     assert not exists(outbox, plain)
     outbox.execute("DROP VIEW report")

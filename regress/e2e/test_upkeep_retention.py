@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import wait_for
 from harness.events import TOO_LARGE
 from losses import OVERSIZED, drop_slot, wait_for_watermark
 from partitions import add_day, days, exists, long_reader, noon, wait_until_detaching
@@ -121,7 +122,7 @@ def test_the_source_row_of_an_omitted_payload_is_kept_until_it_is_resolved(pipel
     [letter] = pipeline.wait_for_dead_letters("failed")
     wait_for_watermark(pipeline)
     assert "dead letter" in maintain(pipeline)
-    database.execute("""UPDATE outbox_dlq SET payload = '{"n": 0}', headers = headers - 'created_at'""")
+    database.execute("""UPDATE outbox_dlq SET payload = '{"n": 0}', headers = headers - 'created_at', event_id = 'x'""")
     maintain(pipeline)
     assert -10 in days(database)
     pipeline.shipper.command("dlq", "retry", str(letter["id"]))
@@ -182,6 +183,7 @@ def test_a_discarded_letter_stays_while_the_slot_could_replay_its_event(strict_p
 
 @pytest.mark.sources("poll")
 def test_polled_rows_are_pruned_once_published_and_not_otherwise_needed(pipeline, database):
+    pipeline.init("--prune-published")
     running = pipeline.start("--no-upkeep")
     pipeline.emit_many(range(2500), "old")
     pipeline.emit(0, "omitted", payload=OVERSIZED)
@@ -193,3 +195,33 @@ def test_polled_rows_are_pruned_once_published_and_not_otherwise_needed(pipeline
     pipeline.emit(0, "unpublished", created_at=noon(database, -10))
     maintain(pipeline)
     assert database.column("SELECT aggregate_id FROM polled_events ORDER BY 1") == ["omitted", "recent", "unpublished"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        """headers = headers || '{"created_at": "soon"}', event_id = 'no uuid'""",
+        "headers = headers - 'created_at', event_id = NULL",
+        "event_created_at = '2027-13-45', event_id = 'edited'",
+        "event_created_at = NULL",
+        "event_created_at = '2001-01-01', time_from_headers = true",
+    ],
+    ids=["spoilt", "removed", "invalid time", "unknown time", "wrong time from an older release"],
+)
+def test_an_edit_neither_stops_pruning_nor_hastens_it(strict_pipeline, database, edit):
+    pipeline = strict_pipeline
+    pipeline.start("--no-upkeep")
+    pipeline.emit(0, padding=TOO_LARGE)
+    [letter] = pipeline.wait_for_dead_letters("failed")
+    database.execute(f"UPDATE outbox_dlq SET {edit}")
+    database.execute("SELECT outbox.dlq_discard(%s)", [letter["id"]])
+    age_dead_letters(database)
+    pipeline.emit(1)
+    pipeline.records(1)
+    passed = "SELECT position >= screen_until FROM outbox.slots"
+    wait_for(lambda: database.value(passed), "the stored position to pass the dead letter")
+    maintain(pipeline)
+    assert len(pipeline.dead_letters()) == 1
+    database.execute("DELETE FROM outbox_events WHERE payload ->> 'n' = '0'")
+    assert "pruned 1 resolved dead letters" in maintain(pipeline)
+    assert pipeline.dead_letters() == []

@@ -99,6 +99,34 @@ static void test_pgoutput_transaction(void)
     decoder->free(decoder);
 }
 
+static void test_pgoutput_tells_children_from_strangers(void)
+{
+    enum {
+        CHILD = SAMPLE_OID + 1,
+        STRANGER,
+        DROPPED,
+    };
+    static const Column child[] = {{"payload", TYPE_TEXT}, {"event_id"}, {"id"}, {"aggregate_id"}};
+    g_autoptr(GHashTable) relations = g_hash_table_new(NULL, NULL);
+    g_hash_table_insert(relations, GUINT_TO_POINTER(CHILD), GUINT_TO_POINTER(KIN_MEMBER));
+    g_hash_table_insert(relations, GUINT_TO_POINTER(STRANGER), GUINT_TO_POINTER(KIN_STRANGER));
+    g_autoptr(GPtrArray) of_children = g_ptr_array_new();
+    g_ptr_array_add(of_children, "event_id");
+    Table table = {
+        "t", SAMPLE_OID, bare, .described_at = SAMPLE_COMMIT_TIME, .of_children = of_children, .relations = relations};
+    Decoder *decoder = pgoutput_decoder_new(settings, &table, VALUES_PLAIN);
+    expect(decoder, pgoutput_begin(), "");
+    expect(decoder, pgoutput_relation(CHILD, (Layout){child, 4}), "");
+    expect(decoder, pgoutput_relation(STRANGER, bare), "");
+    expect(decoder, pgoutput_relation(DROPPED, bare), "");
+    expect(decoder, pgoutput_insert(CHILD, WORDS("p", "its own", "1", "a"), 4), "1:p");
+    expect(decoder, pgoutput_insert(STRANGER, WORDS("2", "a", "p"), 3), "");
+    expect(decoder, pgoutput_insert(DROPPED, WORDS("3", "a", "p"), 3), "3:p");
+    table.described_at--; // so the unknown table may be a new one
+    expect(decoder, pgoutput_insert(DROPPED, WORDS("4", "a", "p"), 3), "!");
+    decoder->free(decoder);
+}
+
 static void test_pgoutput_sees_through_domains(void)
 {
     static const Column columns[] = {{"id"}, {"aggregate_id"}, {"payload", 70000}};
@@ -137,5 +165,6 @@ int main(int argc, char **argv)
     g_test_add_func("/decoders/pgoutput-transaction", test_pgoutput_transaction);
     g_test_add_func("/decoders/pgoutput-sees-through-domains", test_pgoutput_sees_through_domains);
     g_test_add_func("/decoders/unsound-pgoutput-yields-nothing", test_unsound_pgoutput_yields_nothing);
+    g_test_add_func("/decoders/pgoutput-tells-children-from-strangers", test_pgoutput_tells_children_from_strangers);
     return g_test_run();
 }

@@ -40,3 +40,20 @@ void append_json_key(GString *key, Text aggregate_id)
     }
     g_string_append_c(key, '"');
 }
+
+Text rfc3339(Text printed, GString *out)
+{
+    const size_t whole = strlen("2027-01-02 03:04:05");
+    if (printed.length < whole || printed.data[10] != ' ' || printed.data[printed.length - 1] == 'C')
+        return printed;
+    char formatted[] = "0000-00-00T00:00:00.000000Z";
+    memcpy(formatted, printed.data, whole); // NOLINT(bugprone-not-null-terminated-result)
+    formatted[10] = 'T';
+    bool has_fraction = printed.length > whole && printed.data[whole] == '.';
+    for (size_t i = whole + 1; has_fraction && i < MIN(printed.length, whole + 7); i++) {
+        if (!g_ascii_isdigit(printed.data[i]))
+            break;
+        formatted[i] = printed.data[i];
+    }
+    return text_in(g_string_append_len(out, formatted, sizeof formatted - 1));
+}

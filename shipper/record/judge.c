@@ -1,35 +1,76 @@
 #include "record/judge.h"
 
-// $1 is the table, $2 its order column, $3 its published_at column if it is polled, $4 whether $2 defaults to now().
-static const char advice_sql[] =
-    "SELECT format('polling reads the whole table unless it has an index; run: CREATE INDEX CONCURRENTLY ON %s (%s)"
-    " WHERE %s IS NULL', $1::text, coalesce($2, $3), $3::text)"
-    " WHERE $3 IS NOT NULL AND NOT EXISTS ("
-    "   SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]"
-    "   WHERE indrelid = $1::regclass AND indpred IS NOT NULL AND attname = coalesce((parse_ident($2))[1], attname))"
-    " UNION ALL"
-    " SELECT format('%2$s defaults to the start of the transaction, so events read from the table can go out of order;"
-    " run: ALTER TABLE %1$s ALTER %2$s SET DEFAULT clock_timestamp()', $1, $2) WHERE $4"
-    " UNION ALL"
-    " SELECT format('%s has no created_at or integer id, so events read from the table go in the order in which their"
-    " transactions began; add such a column, or name one with --column created_at=NAME', $1) WHERE $2::text IS NULL";
+#include "record/mark.h"
+#include "record/order.h"
+
+// Names both remedies. The column's needs no privilege of the writers, and works on partitioned and inherited tables.
+static char *order_remedies(const Table *table)
+{
+    const Column *time = table_column(table, ROLE_CREATED_AT);
+    g_autofree char *name = table_column_sql(table, ROLE_CREATED_AT);
+    const char *default_sql = time ? table_facts(table, time)->default_sql : NULL;
+    bool can_mend = time && time->type == TYPE_TIMESTAMPTZ && !table_facts(table, time)->is_rounded &&
+                    (order_is_start_time(table, time) || g_strcmp0(default_sql, "clock_timestamp()") == 0);
+    g_autofree char *change =
+        can_mend ? g_strdup_printf("ALTER %s SET DEFAULT clock_timestamp(), ALTER %s SET NOT NULL", name, name)
+                 : g_strdup("ADD " ORDER_COLUMN " timestamptz NOT NULL DEFAULT clock_timestamp()");
+    return g_strdup_printf("either run: ALTER SYSTEM SET track_commit_timestamp = on; then restart. "
+                           "Or run: ALTER TABLE %s %s",
+                           table->name, change);
+}
 
 bool judge_order(const Table *table, bool allow_unordered, GError **error)
 {
-    g_autofree char *column = table_order_column_sql(table);
-    if (allow_unordered || (column && !table_orders_by_transaction_start(table)))
+    g_auto(Order) order = order_of(table);
+    if (order.kind != ORDER_UNKNOWN || allow_unordered)
         return true;
-    return FAIL(error, ERROR_SETTINGS, "%s cannot give the order of its rows; pass --allow-unordered-recovery to init",
-                table->name);
+    g_autofree char *remedies = order_remedies(table);
+    return FAIL(error, ERROR_SETTINGS,
+                "no column of %s gives the order of its rows, so events that are read from the table could overtake "
+                "each other. To accept that, pass --allow-unordered-recovery to init. To prevent it, %s",
+                table->name, remedies);
 }
 
-bool judge_advise(Db *db, const Table *table, GPtrArray *notes, GError **error)
+bool judge_has_poll_index(const Table *table, const Column *first)
 {
-    g_autofree char *order = table_order_column_sql(table);
-    g_autofree char *published_at = table_column_sql(table, ROLE_PUBLISHED_AT);
-    g_autoptr(PGresult) rows = db_query(
-        db, advice_sql, PARAMS(table->name, order, published_at, db_flag(table_orders_by_transaction_start(table))), error);
-    for (int row = 0; rows && row < PQntuples(rows); row++)
-        g_ptr_array_add(notes, g_strdup(db_text(rows, row, 0)));
-    return rows != NULL;
+    const Column *mark = table_column(table, ROLE_PUBLISHED_AT);
+    const char *predicate = table_facts(table, first)->index_predicate;
+    if (!predicate)
+        return false;
+    // An index on "NOT flag" lacks the rows whose flag is NULL.
+    return table_facts(table, mark)->not_null || strstr(predicate, " IS NULL") || strstr(predicate, " IS NOT TRUE");
+}
+
+static void advise_on_polling(const Table *table, const Order *order, GPtrArray *notes)
+{
+    const Column *mark = table_column(table, ROLE_PUBLISHED_AT);
+    bool indexed = false;
+    for (size_t i = 0; i < table->layout.count; i++) {
+        const Column *column = &table->layout.columns[i];
+        indexed |= (!order->column || column == order->column) && judge_has_poll_index(table, column);
+    }
+    if (indexed)
+        return;
+    g_autofree char *first = quote_identifier((order->column ? order->column : mark)->name);
+    g_autofree char *unpublished = mark_unpublished_sql(table);
+    g_autoptr(GString) predicate = g_string_new(unpublished);
+    g_string_replace(predicate, "OPERATOR(pg_catalog.=)", "=", 0);
+    g_ptr_array_add(notes,
+                    g_strdup_printf("polling reads the whole table unless it has an index; run: CREATE INDEX "
+                                    "%sON %s (%s) WHERE %s",
+                                    table->is_partitioned ? "" : "CONCURRENTLY ", table->name, first, predicate->str));
+}
+
+bool judge_advise(G_GNUC_UNUSED Db *db, const Table *table, GPtrArray *notes, G_GNUC_UNUSED GError **error)
+{
+    g_auto(Order) order = order_of(table);
+    if (table_column(table, ROLE_PUBLISHED_AT))
+        advise_on_polling(table, &order, notes);
+    if (order.kind == ORDER_UNKNOWN) {
+        g_autofree char *remedies = order_remedies(table);
+        g_ptr_array_add(notes, g_strdup_printf("no column of %s gives the order of its rows, so events that are read "
+                                               "from the table can overtake each other; %s",
+                                               table->name, remedies));
+    }
+    return true;
 }

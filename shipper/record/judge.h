@@ -8,3 +8,6 @@ bool judge_order(const Table *table, bool allow_unordered, GError **error);
 
 // Adds a string to `notes` for each thing that works, but could be better.
 bool judge_advise(Db *db, const Table *table, GPtrArray *notes, GError **error);
+
+// Whether a polled table has an index of its unpublished rows that starts with this column.
+bool judge_has_poll_index(const Table *table, const Column *first);

@@ -1,4 +1,4 @@
-// Turns rows into events: column roles, routing and headers, once for every source.
+// Which column plays which role, decided in one way for every command and every source.
 #pragma once
 
 #include "config/settings.h"
@@ -6,15 +6,19 @@
 
 // The built-in types that the mapping tells apart. Their OIDs are the same in every PostgreSQL.
 enum {
+    TYPE_BOOL = 16,
     TYPE_BYTEA = 17,
     TYPE_INT8 = 20,
     TYPE_INT2 = 21,
     TYPE_INT4 = 23,
     TYPE_TEXT = 25,
     TYPE_JSON = 114,
+    TYPE_FLOAT8 = 701,
     TYPE_VARCHAR = 1043,
+    TYPE_DATE = 1082,
     TYPE_TIMESTAMP = 1114,
     TYPE_TIMESTAMPTZ = 1184,
+    TYPE_NUMERIC = 1700,
     TYPE_JSONB = 3802,
 };
 
@@ -23,10 +27,22 @@ static inline bool type_is_integer(uint32_t type)
     return type == TYPE_INT2 || type == TYPE_INT4 || type == TYPE_INT8;
 }
 
+static inline bool type_is_timestamp(uint32_t type)
+{
+    return type == TYPE_TIMESTAMPTZ || type == TYPE_TIMESTAMP;
+}
+
+static inline bool type_is_time(uint32_t type)
+{
+    return type_is_timestamp(type) || type == TYPE_DATE;
+}
+
 typedef struct {
     const char *name;
-    uint32_t type; // of a domain, its base type
-    bool unprintable;
+    uint32_t type;        // of a domain, its base type
+    bool unprintable;     // the source cannot yield its values
+    const char *obstacle; // why not, and what else to do, if that is known
+    bool of_child;        // only a table that inherits from the outbox has it, so no role may use it
 } Column;
 
 // A table's columns at one point in its history.
@@ -53,7 +69,8 @@ typedef struct {
 typedef enum {
     VALUES_PLAIN = 0,
     VALUES_RAW_BYTEA = 1 << 0,
-    VALUES_UNCHECKED = 1 << 1, // from a SQL_ASCII database, so any bytes at all
+    VALUES_UNCHECKED = 1 << 1,  // from a SQL_ASCII database, so any bytes at all
+    VALUES_LOCAL_TIME = 1 << 2, // the database's time zone is not UTC, so a timestamp without one is not in UTC
 } ValueFormat;
 
 typedef struct Mapping Mapping;
@@ -71,7 +88,7 @@ bool mapping_refuse_renames(const Settings *settings, Layout layout, Layout know
 // The index in the layout of the column for a Role or a later field of the settings; -1 if it has none.
 int mapping_column(const Mapping *mapping, guint field);
 
-// The record's key: the aggregate id itself, or the contents of `scratch`.
+// The record's key for an aggregate id in the form that EventContent has: that id itself, or the contents of `scratch`.
 Text mapping_key(const Mapping *mapping, Text aggregate_id, GString *scratch);
 
 // What a source yields. It borrows everything from the source, until the source's next step.

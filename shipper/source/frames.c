@@ -77,8 +77,8 @@ static bool adopt_columns(FrameDecoder *decoder, const Outbox__Row *row, GError 
     }
     decoder->values = g_renew(Value, decoder->values, row->n_columns);
     g_clear_pointer(&decoder->mapping, mapping_free);
-    decoder->mapping = mapping_new(decoder->settings, (Layout){columns, row->n_columns}, &decoder->table->layout,
-                                   VALUES_RAW_BYTEA, error);
+    decoder->mapping = table_bind(decoder->table, decoder->settings, columns, row->n_columns, VALUES_RAW_BYTEA,
+                                  decoder->frame->commit_time, error);
     return decoder->mapping != NULL;
 }
 
@@ -124,9 +124,12 @@ static Step next(Decoder *base, Item *item, GError **error)
         return base->in_transaction ? STEP_IDLE : STEP_POSITION;
     }
     const Outbox__Row *row = frame->rows[decoder->next_row++];
-    if ((row->n_columns > 0 && !adopt_columns(decoder, row, error)) ||
-        (!read_values(decoder, row) && !malformed(error)))
+    if (row->n_columns > 0 && !adopt_columns(decoder, row, error))
         return STEP_FAILED;
+    if (!read_values(decoder, row)) {
+        malformed(error);
+        return STEP_FAILED;
+    }
     item->row = (Row){decoder->mapping, decoder->values, frame->commit_time};
     return STEP_ROW;
 }

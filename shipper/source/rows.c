@@ -55,8 +55,6 @@ RowReader *row_reader_new(const Db *db, const Settings *settings, const Table *t
                                          always_converts),
             .scratch = g_string_new(NULL),
         };
-        // A name of its own, so that ORDER BY means the table's column.
-        g_string_append_printf(sql, " AS \"outbox value %u\"", field);
         g_array_append_val(columns, selected);
     }
     RowReader reader = {table, g_string_free(sql, FALSE), (int)columns->len, columns,
@@ -79,20 +77,21 @@ bool rows_request(Db *db, const char *sql, Params params, GError **error)
 
 Step rows_fetch(Db *db, Micros patience, PGresult **row, GError **error)
 {
-    if (PQisBusy(db->conn) && !db_wait(db, patience))
-        return STEP_IDLE;
-    g_autoptr(PGresult) result = PQgetResult(db->conn);
-    if (PQresultStatus(result) == PGRES_SINGLE_TUPLE) {
-        *row = g_steal_pointer(&result);
-        return STEP_ROW;
+    for (;;) {
+        if (PQisBusy(db->conn) && !db_wait(db, patience))
+            return STEP_IDLE;
+        g_autoptr(PGresult) result = PQgetResult(db->conn);
+        if (!result)
+            return STEP_END;
+        if (PQresultStatus(result) == PGRES_SINGLE_TUPLE) {
+            *row = g_steal_pointer(&result);
+            return STEP_ROW;
+        }
+        if (PQresultStatus(result) != PGRES_TUPLES_OK) {
+            db_fail(db, result, error);
+            return STEP_FAILED;
+        }
     }
-    if (PQresultStatus(result) != PGRES_TUPLES_OK) {
-        db_fail(db, result, error);
-        return STEP_FAILED;
-    }
-    if (db_wait(db, db->timeout))
-        PQclear(PQgetResult(db->conn)); // the end of the query, which frees the connection for another
-    return STEP_END;
 }
 
 static Value read_value(const PGresult *row, int column, const Selected *selected)

@@ -5,7 +5,7 @@
 
 typedef struct {
     const Table *table;
-    char *select_list; // a query's first columns
+    char *select_list; // a query's first columns; it names the table's columns alone
     int column_count;
     GArray *columns;
     Value *values;

@@ -1,12 +1,25 @@
-// Recovery from the table. A new slot's snapshot splits history exactly: what it sees is read here, and everything
-// else is in the slot. Rows are chosen by their xmin alone, as neither a time nor an id follows commit order.
+// Reads the table once, in order, for a recovery. A new slot's snapshot splits history exactly: what it sees is read
+// here, and everything else is in the slot. Rows are chosen by their xmin alone, as neither a time nor an id follows
+// commit order.
+//
+// Sorting the rows themselves would write the whole backlog to the server's disk. So only their keys are sorted, or
+// read from an index, and each row is then fetched by its place. Where temp_file_limit would not allow even that sort,
+// the keys are taken a page at a time, each page starting after the last key of the one before.
 #include "observe/log.h"
+#include "record/order.h"
 #include "source/rows.h"
 
 #define UNSETTLED "outbox.may_be_unsettled(xmin, $1)"
 
 // The snapshot holds back vacuum in the whole database, so it does not wait out an outage.
 #define LONGEST_PAUSE MINUTE
+
+// A sort of this many keys fits in SORT_MEMORY. On disk, a key takes less than KEY_BYTES.
+#define SORT_MEMORY "64MB"
+enum {
+    KEYS_IN_MEMORY = 150000,
+    KEY_BYTES = 300,
+};
 
 typedef struct {
     Source base;
@@ -17,8 +30,12 @@ typedef struct {
     int64_t *remaining;
     char *watermark; // NULL if every row is to be sent
     char *rows_sql;  // the table, as a FROM item
+    Order order;
     bool counting;
-    Micros moved_at; // 0 if it has been read, or an event has settled, since the last look at the clock
+    char *start;       // a literal that the first key is not below; NULL if there is none
+    int64_t page_size; // 0 if one query reads it all
+    int64_t page_rows; // how many of this page have been yielded
+    Micros moved_at;   // 0 if it has been read, or an event has settled, since the last look at the clock
 } Scan;
 
 // A partition on its way out is hidden from queries on its parent, yet may have taken a late row.
@@ -37,7 +54,7 @@ static char *union_sql(const Table *table, const PGresult *leaving)
 {
     if (PQntuples(leaving) == 0)
         return g_strdup(table->name);
-    g_autoptr(GString) select = g_string_new("SELECT xmin, cmin, ctid");
+    g_autoptr(GString) select = g_string_new("SELECT xmin, cmin, tableoid, ctid");
     for (size_t i = 0; i < table->layout.count; i++) {
         g_autofree char *name = quote_identifier(table->layout.columns[i].name);
         g_string_append_printf(select, ", %s", name);
@@ -46,16 +63,16 @@ static char *union_sql(const Table *table, const PGresult *leaving)
     g_string_printf(sql, "(%s FROM %s", select->str, table->name);
     for (int row = 0; row < PQntuples(leaving); row++)
         g_string_append_printf(sql, " UNION ALL %s FROM %s", select->str, db_text(leaving, row, 0));
-    return g_string_free(g_string_append(sql, ") source"), FALSE);
+    return g_string_free(g_string_append(sql, ")"), FALSE);
 }
 
 static bool enter_snapshot(Scan *scan, const char *snapshot, GError **error)
 {
-    // Reading pauses when Kafka does. An index that gives the order spares sorting the backlog on disk.
+    // Reading pauses when Kafka does, hence no timeouts.
     g_autofree char *begin = g_strdup_printf(
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '%s';"
-        "LOCK TABLE %s IN ACCESS SHARE MODE; SET LOCAL statement_timeout = 0; SET LOCAL enable_sort = off;"
-        "SET LOCAL idle_in_transaction_session_timeout = 0",
+        "LOCK TABLE %s IN ACCESS SHARE MODE; SET LOCAL statement_timeout = 0; SET LOCAL enable_memoize = off;"
+        "SET LOCAL work_mem = '" SORT_MEMORY "'; SET LOCAL idle_in_transaction_session_timeout = 0",
         snapshot, scan->table->name);
     bool rewritten = false;
     if (!db_run(scan->db, begin, NO_PARAMS, error) ||
@@ -71,47 +88,125 @@ static bool enter_snapshot(Scan *scan, const char *snapshot, GError **error)
 // One sequential pass finds how many rows there are and where the ordered read can start.
 static bool request_count(Scan *scan, GError **error)
 {
-    g_autofree char *column = table_order_column_sql(scan->table);
-    g_autofree char *sql =
-        g_strdup_printf("SELECT count(*), CASE WHEN count(*) = count(%s) THEN min(%s) END FROM %s WHERE " UNSETTLED,
-                        column ? column : "1", column ? column : "NULL::integer", scan->rows_sql);
+    const Order *order = &scan->order;
+    g_autofree char *sql = g_strdup_printf(
+        "SELECT count(*) AS count, quote_literal(min(%s)) AS start, count(*) FILTER (WHERE %s) AS untimed,"
+        "       pg_size_bytes(current_setting('temp_file_limit')) AS disk"
+        " FROM %s source WHERE " UNSETTLED,
+        order->starts_plain ? (const char *)order->keys->pdata[0] : "NULL::integer",
+        order->kind == ORDER_BY_COMMIT_TIME ? "pg_xact_commit_timestamp(xmin) IS NULL" : "false", scan->rows_sql);
     scan->counting = true;
     return db_send(scan->db, sql, PARAMS(scan->watermark), error);
 }
 
-static bool request_rows(Scan *scan, const PGresult *count, GError **error)
+// The quoted name of a column by which a fetch can tell the row's partition, and skip the others; NULL if none will do.
+static char *partition_key_sql(const Table *table)
 {
+    for (size_t i = 0; i < table->layout.count; i++) {
+        const Column *column = &table->layout.columns[i];
+        bool comparable = type_is_time(column->type) || type_is_integer(column->type);
+        if (table->facts[i].is_partition_key && table->facts[i].not_null && comparable)
+            return quote_identifier(column->name);
+    }
+    return NULL;
+}
+
+// The keys of the rows, in order, as the columns k0, k1 and so on; the last two are tableoid and ctid.
+static char *keys_sql(const Scan *scan, const char *partition_key, const PGresult *after)
+{
+    const GPtrArray *keys = scan->order.keys;
+    g_autoptr(GString) named = g_string_new(NULL);
+    g_autoptr(GString) plain = g_string_new(NULL);
+    g_autoptr(GString) positions = g_string_new(NULL);
+    for (guint i = 0; i < keys->len; i++) {
+        g_string_append_printf(named, "%s AS k%u, ", (const char *)keys->pdata[i], i);
+        g_string_append_printf(plain, "%s%s", i ? ", " : "", (const char *)keys->pdata[i]);
+        g_string_append_printf(positions, "%s%u", i ? ", " : "", i + 1);
+    }
+    GString *sql = g_string_new(NULL);
+    g_string_printf(sql, "SELECT %s%s AS partition_key FROM %s source WHERE " UNSETTLED, named->str,
+                    partition_key ? partition_key : "NULL", scan->rows_sql);
+    if (scan->start)
+        g_string_append_printf(sql, " AND %s >= %s", (const char *)keys->pdata[0], scan->start);
+    if (after)
+        g_string_append_printf(sql, " AND (%s) > (%s)", plain->str, db_text(after, 0, scan->reader->column_count));
+    g_string_append_printf(sql, " ORDER BY %s", positions->str);
+    if (scan->page_size)
+        g_string_append_printf(sql, " LIMIT %" G_GINT64_FORMAT, scan->page_size);
+    return g_string_free(sql, FALSE);
+}
+
+// With pages, each row is followed by its keys as a list of literals, and `after` is the last row of the page before.
+static bool request_page(Scan *scan, const PGresult *after, GError **error)
+{
+    guint count = scan->order.keys->len;
+    g_autofree char *partition_key = partition_key_sql(scan->table);
+    g_autofree char *keys = keys_sql(scan, partition_key, after);
+    g_autoptr(GString) sql = g_string_new("SELECT fetched.*");
+    for (guint i = 0; scan->page_size && i < count; i++)
+        g_string_append_printf(sql, "%s quote_literal(sorted.k%u)", i ? " || ',' ||" : ",", i);
+    g_string_append_printf(sql,
+                           " FROM (%s) sorted, LATERAL (SELECT %s FROM %s source"
+                           " WHERE source.tableoid = sorted.k%u AND source.ctid = sorted.k%u",
+                           keys, scan->reader->select_list, scan->rows_sql, count - 2, count - 1);
+    if (partition_key)
+        g_string_append_printf(sql, " AND source.%s = sorted.partition_key", partition_key);
+    // OFFSET keeps the subquery whole, which makes the join a nested loop that preserves the order.
+    g_string_append(sql, " OFFSET 0) fetched");
+    scan->page_rows = 0;
+    return rows_request(scan->db, sql->str, PARAMS(scan->watermark), error);
+}
+
+static bool read_count(Scan *scan, GError **error)
+{
+    g_autoptr(PGresult) count = db_finish(scan->db, error);
+    if (!count)
+        return false;
     scan->counting = false;
-    *scan->remaining = db_integer(count, 0, 0);
-    log_line(LOG_INFO, "sending %s events from the table", db_text(count, 0, 0));
-    const char *first = db_text(count, 0, 1);
-    g_autofree char *column = table_order_column_sql(scan->table);
-    g_autofree char *start = first ? g_strdup_printf("%s >= $2", column) : g_strdup("$2::text IS NULL");
-    g_autofree char *order = table_order_sql(scan->table);
-    g_autofree char *sql =
-        g_strdup_printf("SELECT %s FROM %s WHERE " UNSETTLED " AND %s AND %s ORDER BY %s", scan->reader->select_list,
-                        scan->rows_sql, start, *scan->remaining ? "true" : "false", order);
-    return rows_request(scan->db, sql, PARAMS(scan->watermark, first), error);
+    scan->start = g_strdup(db_text(count, 0, db_column(count, "start")));
+    *scan->remaining = db_integer(count, 0, db_column(count, "count"));
+    int64_t disk = db_integer(count, 0, db_column(count, "disk"));
+    int64_t page_size = MAX(disk / KEY_BYTES, KEYS_IN_MEMORY);
+    scan->page_size = disk >= 0 && *scan->remaining > page_size ? page_size : 0;
+
+    log_line(LOG_INFO, "sending %" G_GINT64_FORMAT " events from the table", *scan->remaining);
+    int64_t untimed = db_integer(count, 0, db_column(count, "untimed"));
+    if (untimed > 0)
+        log_line(LOG_WARNING,
+                 "%" G_GINT64_FORMAT " of them are older than the server's commit timestamps; they go first, in an "
+                 "order that is only a guess",
+                 untimed);
+    return *scan->remaining == 0 || request_page(scan, NULL, error);
 }
 
 static Step next(Source *base, Item *item, GError **error)
 {
     Scan *scan = (Scan *)base;
     scan->moved_at = 0;
-    if (scan->counting) {
-        if (!db_wait(scan->db, 0))
-            return STEP_IDLE;
-        g_autoptr(PGresult) count = db_finish(scan->db, error);
-        if (!count || !request_rows(scan, count, error))
-            return STEP_FAILED;
-    }
-    g_clear_pointer(&scan->yielded, PQclear);
-    Step step = rows_fetch(scan->db, 0, &scan->yielded, error);
+    if (scan->counting && !db_wait(scan->db, 0))
+        return STEP_IDLE;
+    if (scan->counting && !read_count(scan, error))
+        return STEP_FAILED;
+
+    PGresult *row = NULL;
+    Step step = rows_fetch(scan->db, 0, &row, error);
     if (step == STEP_ROW) {
-        item->row = row_reader_read(scan->reader, scan->yielded, g_get_real_time(), (Text){0});
+        PQclear(scan->yielded);
+        scan->yielded = row;
+        item->row = row_reader_read(scan->reader, row, g_get_real_time(), (Text){0});
         --*scan->remaining;
+        scan->page_rows++;
     }
-    return step;
+    if (step != STEP_END)
+        return step;
+    if (scan->page_size && scan->page_rows == scan->page_size)
+        return request_page(scan, scan->yielded, error) ? STEP_IDLE : STEP_FAILED;
+    if (*scan->remaining <= 0)
+        return STEP_END;
+    // The count and the rows come from one snapshot, but not the list of partitions.
+    g_set_error(error, SHIPPER_ERROR, ERROR_FAILED, "%s was altered during the recovery; starting it again",
+                scan->table->name);
+    return STEP_FAILED;
 }
 
 static bool limit_pause(Source *base, Micros now, GError **error)
@@ -137,6 +232,8 @@ static void close_scan(Source *base)
     row_reader_free(scan->reader);
     PQclear(scan->yielded);
     db_close(scan->db);
+    order_clear(&scan->order);
+    g_free(scan->start);
     g_free(scan->watermark);
     g_free(scan->rows_sql);
     g_free(scan);
@@ -155,6 +252,7 @@ Source *scan_open(const Db *beside, const Settings *settings, const Table *table
         .db = db,
         .table = table,
         .reader = row_reader_new(db, settings, table),
+        .order = order_of(table),
         .watermark = g_strdup(bounds.watermark),
     };
     scan->remaining = remaining;
