@@ -11,6 +11,7 @@ import pytest
 from harness import stays, wait_for
 from harness.consumer import numbers_by_key
 from harness.events import TOO_LARGE
+from losses import drop_slot
 
 
 @pytest.fixture
@@ -175,6 +176,39 @@ def test_a_replay_doubles_no_row_and_revives_no_discarded_event(pipeline, kafka)
 
 
 @pytest.mark.sources("decoder", "pgoutput")
+@pytest.mark.parametrize("replay", ["stream", "recovery"])
+def test_a_replay_leaves_each_key_on_its_latest_event(pipeline, replay):
+    repair = "UPDATE outbox_dlq SET payload = (payload::jsonb - 'padding')::text WHERE aggregate_id = %s"
+
+    def retry(aggregate):
+        pipeline.database.execute(repair, [aggregate])
+        first = pipeline.database.value("SELECT min(id) FROM outbox_dlq WHERE aggregate_id = %s", [aggregate])
+        pipeline.shipper.command("dlq", "retry", str(first))
+
+    with forgetting_progress(pipeline):
+        running = pipeline.start()
+        for aggregate in ("resolved", "held"):
+            pipeline.emit(1, aggregate)
+        # More than one burst of the reader lies between an event and its aggregate's dead letter.
+        pipeline.emit_many(range(3000), "filler", padding=1000)
+        for aggregate in ("resolved", "held"):
+            pipeline.emit(2, aggregate, padding=TOO_LARGE)
+            pipeline.emit(3, aggregate)
+        wait_for(lambda: len(pipeline.dead_letters()) == 4, "the dead letters")
+        retry("resolved")
+        assert running.stop() == 0
+    if replay == "recovery":
+        pipeline.database.execute("UPDATE outbox.slots SET watermark = NULL")
+        drop_slot(pipeline)
+    pipeline.emit(4, "held")
+    pipeline.start().wait_for_metric("outbox_events_delivered_total", 3004)
+    wait_for(lambda: len(pipeline.dead_letters()) == 5, "the new event to be held")
+    retry("held")
+    numbers = numbers_by_key(pipeline.records())
+    assert (numbers["resolved"], numbers["held"]) == ([1, 2, 3, 1, 2, 3], [1, 1, 2, 3, 4])
+
+
+@pytest.mark.sources("decoder", "pgoutput")
 def test_different_events_with_one_id_are_all_kept(pipeline):
     pipeline.start()
     shared_id = uuid.uuid4()
@@ -190,7 +224,7 @@ def test_different_events_with_one_id_are_all_kept(pipeline):
 def test_null_ids_are_poison(bare_pipeline):
     bare_pipeline.database.execute("CREATE TABLE events (id int, aggregate_id text, payload jsonb)")
     bare_pipeline.use_table("public.events")
-    bare_pipeline.init()
+    bare_pipeline.init("--allow-unordered-recovery")
     bare_pipeline.start()
     bare_pipeline.database.execute("""INSERT INTO events VALUES (NULL, 'a', '1'), (2, NULL, '2'), (3, 'b', '3')""")
     rows = bare_pipeline.wait_for_dead_letters("failed", "failed")

@@ -37,6 +37,6 @@ CONFIRMS_EARLY = Mutation(
 )
 IGNORES_HOLDS = Mutation(
     "shipper/pipeline/ledger.c",
-    "(event->aggregate->held || topic_hold_of(ledger, event));",
-    "topic_hold_of(ledger, event);",
+    "bool held = event->aggregate->held && !event->precedes_hold;",
+    "bool held = false;",
 )

@@ -27,6 +27,7 @@ typedef enum {
 // A committed event. Its index gives the order of commit.
 typedef struct {
     int aggregate;
+    int routed_to; // the topic before any correction
     int topic;
     Lsn commit; // shared by the events of a transaction
     size_t size;
@@ -95,6 +96,7 @@ typedef struct {
     int next_fact;
     Lsn unmarked; // the commit of the last event read, until it is marked
     Lsn marked;
+    int replay_end; // the fact after the last one that had a row when the term began
 } World;
 
 // Global, as the stand-ins for the shipper's own functions get no context.

@@ -38,8 +38,9 @@ void check_send(const Copy *copy)
         g_assert_true(lateness == 0 ||
                       (lateness > 0 && (world.was_stuck[aggregate] || world.may_hold[aggregate] || any_blocked())));
     }
-    // Poison stops its aggregate on every topic.
-    for (const Fact *earlier = world.facts; world.hold_on_poison && !copy->is_row && earlier < copy->fact; earlier++)
+    // Poison stops its aggregate on every topic, except for repeats.
+    bool may_be_held = world.hold_on_poison && !copy->is_row && !copy->fact->in_kafka;
+    for (const Fact *earlier = world.facts; may_be_held && earlier < copy->fact; earlier++)
         g_assert_false(earlier->aggregate == aggregate && earlier->row == ROW_FAILED);
 }
 
@@ -183,6 +184,7 @@ static void check_flow(void)
         waits[aggregate] |= copy->stage == STAGE_WAITING;
         has_reason[aggregate] |= copy->stage == STAGE_SENT || copy->stage == STAGE_WRITTEN || copy->event->back_off;
         has_reason[aggregate] |= world.worker_is_busy && (world.may_hold[aggregate] || any_blocked() || copy->is_row);
+        has_reason[aggregate] |= world.next_fact < world.replay_end;
         if (copy->event->back_off)
             g_assert_cmpint(ledger_next_tick(world.ledger), <=, world.now + 800 * MILLISECOND);
     }

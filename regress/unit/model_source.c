@@ -21,6 +21,7 @@ void source_invent_history(void)
         Fact *fact = &world.facts[i];
         fact->aggregate = roll(world.aggregate_count);
         fact->topic = (fact->aggregate + one_in(topic_odds)) % TOPICS;
+        fact->routed_to = fact->topic;
         fact->size = one_in(large_odds) ? LARGE_EVENT : 500;
         fact->defective = one_in(3 * poison_odds);
         if (one_in(poison_odds))
@@ -34,6 +35,11 @@ void source_rewind(void)
     world.unmarked = world.marked = 0;
     while (world.next_fact < world.fact_count && world.facts[world.next_fact].commit <= world.stored)
         world.next_fact++;
+    world.replay_end = world.fact_count;
+    while (world.replay_end > world.next_fact && world.facts[world.replay_end - 1].row == ROW_ABSENT)
+        world.replay_end--;
+    if (world.replay_end > world.next_fact)
+        ledger_begin_replay(world.ledger);
 }
 
 Event *copy_new(Fact *fact, int64_t dlq_id)
@@ -87,8 +93,16 @@ bool source_step(void)
         world.next_fact++;
         world.unmarked = fact->commit;
         // As in the reader, a replayed event that has a row in any state is left out.
-        if (fact->row == ROW_ABSENT)
-            ledger_admit(world.ledger, copy_new(fact, 0), world.now);
+        Event *event = copy_new(fact, 0);
+        if (fact->row == ROW_ABSENT) {
+            ledger_admit(world.ledger, event, world.now);
+        } else {
+            event->record.topic = text_of(topic_name(fact->routed_to));
+            ledger_meet_dead_letter(world.ledger, event, world.now);
+            event_destroy(event);
+        }
+        if (world.next_fact == world.replay_end)
+            ledger_end_replay(world.ledger, world.now);
     }
     return true;
 }

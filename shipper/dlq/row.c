@@ -142,7 +142,7 @@ static const char *value_of(const PGresult *rows, int row, const char *column)
     return db_text(rows, row, db_column(rows, column));
 }
 
-static Event *read_event(const PGresult *rows, int row, const Settings *settings, const Mapping *mapping)
+Event *dlq_read_event(const PGresult *rows, int row, const Lease *lease)
 {
     g_autoptr(GString) aggregate_key = bytea_parse(value_of(rows, row, "aggregate_key"));
     EventContent content = {
@@ -157,6 +157,7 @@ static Event *read_event(const PGresult *rows, int row, const Settings *settings
     if (content.payload.data && g_str_equal(value_of(rows, row, "payload_format"), "base64")) {
         bytes = g_base64_decode(content.payload.data, &content.payload.length);
         content.payload.data = (const char *)bytes;
+        content.payload_is_binary = true;
     }
 
     // A row has no key once its aggregate id has been corrected.
@@ -164,21 +165,13 @@ static Event *read_event(const PGresult *rows, int row, const Settings *settings
     g_autoptr(GString) key = stored_key ? bytea_parse(stored_key) : g_string_new(NULL);
     g_autoptr(json_t) object = json_loads(value_of(rows, row, "headers"), 0, NULL);
     g_autoptr(GArray) headers = g_array_new(FALSE, FALSE, sizeof(Header));
-    if (!read_headers(settings, object, headers))
+    if (!read_headers(lease->settings, object, headers))
         content.defect = &bad_headers;
     Record record = {
         .topic = text_of(value_of(rows, row, "topic")),
-        .key = stored_key ? text_in(key) : mapping_key(mapping, content.aggregate_id, key),
+        .key = stored_key ? text_in(key) : mapping_key(lease->table->mapping, content.aggregate_id, key),
         .headers = (Header *)headers->data,
         .header_count = headers->len,
     };
     return event_create(&content, &record);
-}
-
-GPtrArray *dlq_read_events(const PGresult *rows, const Settings *settings, const Mapping *mapping)
-{
-    GPtrArray *events = g_ptr_array_sized_new((guint)PQntuples(rows));
-    for (int row = 0; row < PQntuples(rows); row++)
-        g_ptr_array_add(events, read_event(rows, row, settings, mapping));
-    return events;
 }

@@ -1,8 +1,7 @@
 // An event as a row of outbox_dlq, and the way back.
 #pragma once
 
-#include "db/db.h"
-#include "record/mapping.h"
+#include "leader/lease.h"
 
 enum {
     DLQ_FATE_ARRAYS = 17
@@ -15,8 +14,8 @@ void dlq_pack_fates(const GPtrArray *events, GString *arrays[DLQ_FATE_ARRAYS]);
 #define DLQ_EVENT_COLUMNS                                                                                              \
     "id, event_id, aggregate_id, topic, key, payload, payload_format, payload_omitted, headers, aggregate_key"
 
-// The rows as they now stand, with any corrections. The caller owns the array and the events.
-GPtrArray *dlq_read_events(const PGresult *rows, const Settings *settings, const Mapping *mapping);
+// A row of those columns as it now stands, with any corrections. The caller owns the event.
+Event *dlq_read_event(const PGresult *rows, int row, const Lease *lease);
 
 // PostgreSQL's hex form of a bytea, and the reverse. The caller frees the results.
 char *bytea_print(Text bytes);

@@ -98,20 +98,45 @@ bool dlq_write(Dlq dlq, const GPtrArray *events, GError **error)
     return result != NULL;
 }
 
-bool dlq_find(Dlq dlq, const GPtrArray *events, bool *known, GError **error)
+// The same event, as an operator may have corrected it.
+static Event *repeat_of(const Event *replayed, const Event *row)
 {
+    EventContent content = replayed->content;
+    content.event_id = row->content.event_id;
+    content.aggregate_id = row->content.aggregate_id;
+    content.payload = row->content.payload;
+    content.payload_is_binary = row->content.payload_is_binary;
+    content.payload_omitted = false;
+    content.defect = NULL;
+    return event_create(&content, &row->record);
+}
+
+bool dlq_screen(Dlq dlq, GPtrArray *events, bool *known, GError **error)
+{
+    static const char sql[] =
+        "SELECT ordinality - 1 AS index, sent.*"
+        " FROM unnest($2::text[]) WITH ORDINALITY wanted (identity, ordinality)"
+        " JOIN public.outbox_dlq found ON found.slot = $1 AND found.identity = decode(wanted.identity, 'hex')"
+        " LEFT JOIN LATERAL (SELECT " DLQ_EVENT_COLUMNS " FROM (SELECT found.*) whole"
+        "                    WHERE state IN ('delivered', 'retrying')) sent ON true";
     g_autoptr(GPtrArray) identities = g_ptr_array_new_with_free_func(g_free);
     for (guint i = 0; i < events->len; i++)
         g_ptr_array_add(identities, event_identity(events->pdata[i]));
     g_autofree char *array = array_literal(identities);
-    g_autoptr(GArray) found = query_rows(
-        dlq,
-        "SELECT ordinality - 1 AS index FROM unnest($2::text[]) WITH ORDINALITY wanted (identity, ordinality)"
-        " JOIN public.outbox_dlq d ON d.slot = $1 AND d.identity = decode(wanted.identity, 'hex')",
-        PARAMS(SLOT, array), error);
-    for (guint i = 0; found && i < found->len; i++)
-        known[g_array_index(found, DlqRow, i).index] = true;
-    return found != NULL;
+    g_autoptr(PGresult) rows = db_query(dlq.db, sql, PARAMS(SLOT, array), error);
+    for (int row = 0; rows && row < PQntuples(rows); row++) {
+        int64_t index = db_integer(rows, row, db_column(rows, "index"));
+        Event *sent = db_text(rows, row, db_column(rows, "id")) ? dlq_read_event(rows, row, dlq.lease) : NULL;
+        if (sent && !sent->content.defect) {
+            Event *replayed = events->pdata[index];
+            events->pdata[index] = repeat_of(replayed, sent);
+            event_destroy(replayed);
+        } else {
+            known[index] = true;
+        }
+        g_clear_pointer(&sent, event_destroy);
+    }
+    return rows != NULL;
 }
 
 GArray *dlq_held_aggregates(Dlq dlq, const char *after_key, guint limit, GError **error)
@@ -149,7 +174,12 @@ GArray *dlq_release(Dlq dlq, const GArray *topics, guint per_topic, GError **err
 static GPtrArray *query_events(Dlq dlq, const char *sql, Params params, GError **error)
 {
     g_autoptr(PGresult) rows = db_query(dlq.db, sql, params, error);
-    return rows ? dlq_read_events(rows, dlq.lease->settings, dlq.lease->table->mapping) : NULL;
+    if (!rows)
+        return NULL;
+    GPtrArray *events = g_ptr_array_sized_new((guint)PQntuples(rows));
+    for (int row = 0; row < PQntuples(rows); row++)
+        g_ptr_array_add(events, dlq_read_event(rows, row, dlq.lease));
+    return events;
 }
 
 GPtrArray *dlq_claim(Dlq dlq, DlqClaim claim, GError **error)

@@ -17,8 +17,9 @@ typedef struct {
 // Commits the events' fates. An event that already has a row gets no second one, and a resolved row is never reopened.
 bool dlq_write(Dlq dlq, const GPtrArray *events, GError **error);
 
-// Sets known[i] if events[i] has a row in any state.
-bool dlq_find(Dlq dlq, const GPtrArray *events, bool *known, GError **error);
+// Sets known[i] if events[i] has a row in any state. If that row has been sent, or is being sent, the event is replaced
+// with a repeat of the row instead, and known[i] is left alone.
+bool dlq_screen(Dlq dlq, GPtrArray *events, bool *known, GError **error);
 
 // What a review needs to know of a row.
 typedef struct {

@@ -42,6 +42,7 @@ typedef struct Aggregate {
 struct Ledger {
     LedgerPorts ports;
     bool hold_on_poison;
+    bool replaying;
     size_t stuck_buffer;
     GHashTable *aggregates;
     GHashTable *held_topics;
@@ -320,7 +321,8 @@ static const HeldTopic *topic_hold_of(const Ledger *ledger, const Event *event)
 
 static bool goes_to_dlq(const Ledger *ledger, const Event *event)
 {
-    return !event->content.dlq_id && (event->aggregate->held || topic_hold_of(ledger, event));
+    bool held = event->aggregate->held && !event->precedes_hold;
+    return !event->content.dlq_id && (held || topic_hold_of(ledger, event));
 }
 
 // Sends the first waiting event after the earlier ones of its aggregate or topic that stand in outbox_dlq.
@@ -361,7 +363,7 @@ static bool move_first(Ledger *ledger, Aggregate *aggregate, Micros now)
     if (goes_to_dlq(ledger, event)) {
         // Rows are resent in the order in which they were written, so an earlier event that may yet fail comes first.
         // And a review can lift the hold only if no row is added behind its back.
-        if (previous || aggregate->aside.head || aggregate->under_review)
+        if (previous || aggregate->aside.head || aggregate->under_review || (ledger->replaying && aggregate->held))
             return false;
         divert_first(ledger, aggregate, now);
     } else if (event->back_off || (previous && !may_follow(previous, event))) {
@@ -424,6 +426,41 @@ void ledger_admit(Ledger *ledger, Event *event, Micros now)
     ledger->totals.source_events++;
     g_queue_push_tail_link(&aggregate->waiting, &event->ledger_link);
     advance(ledger, aggregate, now);
+    if (ledger->replaying && parking_is_full(ledger))
+        ledger_end_replay(ledger, now);
+}
+
+void ledger_begin_replay(Ledger *ledger)
+{
+    ledger->replaying = true;
+}
+
+// A row is written only once the earlier events of its aggregate and topic are settled. That says nothing of other
+// topics. Their events are passed over, up to a limit that keeps a long run of rows from walking them again and again.
+void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now)
+{
+    Aggregate *aggregate = aggregate_for(ledger, replayed->content.aggregate_key.data);
+    int passed_over = 0;
+    for (GList *link = aggregate->waiting.tail; link && passed_over < 1000; link = link->prev) {
+        Event *event = link->data;
+        if (event->content.dlq_id || !same_topic(event, replayed))
+            passed_over++;
+        else if (event->precedes_hold)
+            break;
+        else
+            event->precedes_hold = true;
+    }
+    advance(ledger, aggregate, now);
+}
+
+void ledger_end_replay(Ledger *ledger, Micros now)
+{
+    if (!ledger->replaying)
+        return;
+    ledger->replaying = false;
+    g_autoptr(GList) aggregates = g_hash_table_get_values(ledger->aggregates);
+    for (const GList *link = aggregates; link; link = link->next)
+        advance(ledger, link->data, now);
 }
 
 void ledger_mark(Ledger *ledger, Lsn position)
@@ -603,9 +640,12 @@ void ledger_end_review(Ledger *ledger, const char *aggregate_key, Event **dead_l
     aggregate->under_review = false;
     aggregate->dead_letters = (guint)count;
     ledger->totals.dead_letters += count;
-    for (size_t i = count; i-- > 0;) {
+    GList *later = aggregate->waiting.head;
+    while (later && event_at(later)->precedes_hold)
+        later = later->next;
+    for (size_t i = 0; i < count; i++) {
         enter(ledger, aggregate, dead_letters[i], STANDING_RESENT);
-        g_queue_push_head_link(&aggregate->waiting, &dead_letters[i]->ledger_link);
+        g_queue_insert_before_link(&aggregate->waiting, later, &dead_letters[i]->ledger_link);
     }
     // With the last rows admitted the hold can lift at once, since new events queue behind them.
     if (end != REVIEW_UNFINISHED && !aggregate->review_is_stale)

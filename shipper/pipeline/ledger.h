@@ -48,6 +48,13 @@ bool ledger_has_too_many_holds(const Ledger *ledger);
 void ledger_admit(Ledger *ledger, Event *event, Micros now);
 void ledger_mark(Ledger *ledger, Lsn position);
 
+// During a replay an event of a held aggregate may be a repeat from before the hold, which must not end up behind the
+// dead letters. So such events wait here. They are sent if the replay then meets a dead letter of their aggregate and
+// topic, and otherwise go to outbox_dlq when it ends, or when they run out of room.
+void ledger_begin_replay(Ledger *ledger);
+void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now);
+void ledger_end_replay(Ledger *ledger, Micros now);
+
 // The producer's verdicts; see kafka/producer.h.
 void ledger_delivered(Ledger *ledger, Event *event, Micros now);
 void ledger_rejected(Ledger *ledger, Event *event, const Failure *failure, Micros now);

@@ -141,6 +141,7 @@ static void note_source_fault(Term *term, GError *fault, Micros now)
 {
     g_clear_error(&term->source_fault);
     term->source_fault = fault;
+    ledger_end_replay(term->ledger, now);
     if (!term->reader.source || !g_error_matches(fault, SHIPPER_ERROR, ERROR_SCHEMA_CHANGED)) {
         term->deadline = is_ending(term) ? term->deadline : now + FAULT_DRAIN;
         enter(term, PHASE_FAILING);
@@ -194,7 +195,7 @@ static void start_streaming(Term *term)
     const Lease *lease = term->lease;
     Opener *opener = &term->opener;
     if (lease->settings->source == SOURCE_POLL) {
-        reader_start(&term->reader, g_steal_pointer(&opener->source), SCREEN_ALL, 0);
+        reader_start(&term->reader, g_steal_pointer(&opener->source), SCREEN_ALWAYS, 0);
         log_line(LOG_INFO, "streaming %s by polling", lease->table->name);
     } else {
         bool replays = !lease->recovering && opener->start < lease->screen_until;
@@ -209,7 +210,7 @@ static void start_streaming(Term *term)
 static void start_scanning(Term *term)
 {
     Opener *opener = &term->opener;
-    Lsn screen_until = term->lease->has_dead_letters ? SCREEN_ALL : 0;
+    Lsn screen_until = term->lease->has_dead_letters ? opener->handover.position : 0;
     reader_start(&term->reader, g_steal_pointer(&opener->source), screen_until, opener->handover.position);
     metric_add(term->metrics, METRIC_RECOVERIES, term->lease->slot_lost);
     enter(term, PHASE_SCANNING);
@@ -234,6 +235,7 @@ static void advance_phase(Term *term, Micros now)
     if (term->stop->requested && !is_ending(term)) {
         log_line(LOG_INFO, "stopping once the events under way are settled");
         term->deadline = now + DRAIN_LIMIT;
+        ledger_end_replay(term->ledger, now);
         enter(term, PHASE_STOPPING);
     }
     if (opener_is_busy(&term->opener))

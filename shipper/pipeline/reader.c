@@ -4,6 +4,10 @@
 // Rule: such a replay is screened. Each event's identity, a hash of its content, is looked up in outbox_dlq, and an
 // event with a row in any state is left out. A stream is screened up to outbox.slots.screen_until, the end of WAL when
 // the last dead letter was written. A table gives no positions, so all of it is screened, if the slot has dead letters.
+//
+// Exception: a key's last record must be its latest event. So a row that has been sent is repeated along with the
+// events before it, as it stands in outbox_dlq. And a repeat from before an unsent row goes ahead of that row; see
+// ledger_begin_replay.
 #include "pipeline/reader.h"
 
 #include "dlq/store.h"
@@ -49,7 +53,7 @@ static bool screen(Db *db, void *data, GError **error)
 {
     Burst *burst = data;
     burst->known = g_new0(bool, burst->events->len);
-    return dlq_find((Dlq){db, burst->lease}, burst->events, burst->known, error);
+    return dlq_screen((Dlq){db, burst->lease}, burst->events, burst->known, error);
 }
 
 void reader_start(Reader *reader, Source *source, Lsn screen_until, Lsn end_position)
@@ -59,6 +63,8 @@ void reader_start(Reader *reader, Source *source, Lsn screen_until, Lsn end_posi
     reader->screen_until = screen_until;
     reader->end_position = end_position;
     reader->has_more = true;
+    if (screen_until && screen_until != SCREEN_ALWAYS)
+        ledger_begin_replay(reader->ledger);
 }
 
 void reader_clear(Reader *reader)
@@ -86,8 +92,10 @@ static void admit(Reader *reader, Entry entry, Micros now)
         return;
     }
     ledger_mark(reader->ledger, entry.position);
-    if (entry.position >= reader->screen_until)
+    if (reader->screen_until && entry.position >= reader->screen_until) {
         reader->screen_until = 0;
+        ledger_end_replay(reader->ledger, now);
+    }
 }
 
 bool reader_collect(Reader *reader, Micros now, GError **error)
@@ -100,7 +108,10 @@ bool reader_collect(Reader *reader, Micros now, GError **error)
     g_ptr_array_set_free_func(burst->events, NULL);
     for (guint i = 0, seen = 0; i < burst->entries->len; i++) {
         Entry entry = g_array_index(burst->entries, Entry, i);
-        if (entry.event && burst->known[seen++]) {
+        if (entry.event)
+            entry.event = burst->events->pdata[seen++];
+        if (entry.event && burst->known[seen - 1]) {
+            ledger_meet_dead_letter(reader->ledger, entry.event, now);
             reader_settled(reader, entry.event);
             event_destroy(entry.event);
         } else {

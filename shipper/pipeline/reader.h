@@ -6,7 +6,8 @@
 #include "pipeline/ledger.h"
 #include "source/source.h"
 
-#define SCREEN_ALL UINT64_MAX
+// For a source that has neither positions nor an end.
+#define SCREEN_ALWAYS UINT64_MAX
 
 typedef struct {
     const Lease *lease;

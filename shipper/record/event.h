@@ -78,6 +78,7 @@ typedef struct Event {
     Standing standing;
     bool is_stuck; // by the producer's word, since it was last sent
     bool is_aside;
+    bool precedes_hold; // a replay has shown that it is older than one of its aggregate's dead letters
 
     // The producer's.
     GList partition_link;
