@@ -28,7 +28,7 @@ Obstacle = Callable[[Pipeline, bool], None]
 @contextlib.contextmanager
 def _pipeline(rig: Rig, source: str = "decoder") -> Iterator[Pipeline]:
     with rig.postgres.database() as database, Pipeline(database, rig.kafka, source) as pipeline:
-        pipeline.shipper.options["brokers"] = rig.kafka.address("DIRECT")
+        pipeline.shipper.options["brokers"] = rig.kafka.bootstrap
         pipeline.route_by_type()
         pipeline.init()
         yield pipeline

@@ -41,6 +41,8 @@ static bool await_visibility(Db *db, const char *exported, GError **error)
 static bool drop_old_slot(const Lease *lease, GError **error)
 {
     const char *slot = lease->settings->slot;
+    if (!lease_may_replace_slot(lease, error))
+        return false;
     return db_run(lease->db, "BEGIN", NO_PARAMS, error) &&
            db_run(lease->db, "SELECT outbox.fence($1, $2)", PARAMS(slot, lease->epoch.text), error) &&
            slot_drop(lease->db, slot, error) && db_run(lease->db, "COMMIT", NO_PARAMS, error);
