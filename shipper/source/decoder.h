@@ -11,7 +11,8 @@ struct Decoder {
     Step (*next)(Decoder *decoder, Item *item, GError **error);
     void (*free)(Decoder *decoder);
     bool in_transaction;
-    uint32_t xid; // of the transaction in hand; 0 if its commit cannot be waiting for a standby
+    bool table_changed; // the plugin has described the table anew; whoever acts on that clears it
+    uint32_t xid;       // of the transaction in hand; 0 if its commit cannot be waiting for a standby
 };
 
 // Both borrow the settings and the table.

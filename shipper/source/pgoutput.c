@@ -164,6 +164,7 @@ static bool feed(Decoder *base, Text message, GError **error)
         read_type(decoder, &wire);
         break;
     case 'R':
+        base->table_changed = true;
         if (!read_relation(decoder, &wire, error))
             return false;
         break;

@@ -73,6 +73,11 @@ static int fetch_message(Stream *stream, GError **error)
 // Nothing more is read meanwhile, so later commits and positions wait too.
 static Step await_visibility(Stream *stream, GError **error)
 {
+    if (stream->decoder->table_changed) {
+        stream->decoder->table_changed = false;
+        stream->visible_xid = 0;
+        visibility_distrust(stream->visibility);
+    }
     uint32_t xid = stream->decoder->xid;
     if (xid == 0 || xid == stream->visible_xid)
         return STEP_ROW;
@@ -190,7 +195,7 @@ Source *stream_open(Db *replication, const Settings *settings, const Table *tabl
         .over_tcp = *PQhostaddr(replication->conn) != '\0',
         .decoder = settings->source == SOURCE_PGOUTPUT ? pgoutput_decoder_new(settings, table, format)
                                                        : frame_decoder_new(settings, table),
-        .visibility = visibility_open(settings, replication, error),
+        .visibility = visibility_open(settings, table, replication, error),
     };
     g_autoptr(Source) source = &stream->base;
     if (!stream->visibility)

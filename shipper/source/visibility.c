@@ -7,35 +7,51 @@
 //
 // Exception: without a synchronous standby nothing waits. The plugin then names no transaction, and this file is not
 // asked. pgoutput always names one, so there the server's word that it has no such standby is trusted for a moment.
+//
+// The same question guards the order with pgoutput. That leaves out the rows of a new child by INHERITS until it is
+// published, and later rows must not overtake them. So nothing is taken on trust for a table that has children, nor for
+// one that pgoutput has just described anew, as it does when the table gets its first.
 #include "source/visibility.h"
 
 #define TRUST_NO_STANDBY (100 * MILLISECOND)
 // Transaction ids wrap around, so an old snapshot could mistake a new one.
 #define SNAPSHOT_LIFETIME MINUTE
 
-static const char snapshot_sql[] =
-    "SELECT pg_current_snapshot() AS snapshot, current_setting('synchronous_standby_names') <> '' AS has_standby";
+#define SNAPSHOT "pg_current_snapshot() AS snapshot, current_setting('synchronous_standby_names') <> '' AS has_standby"
+
+static const char snapshot_sql[] = "SELECT " SNAPSHOT ", false AS has_new_child, false AS has_children";
+// $1 is the table, and $2 the publication.
+static const char children_sql[] = WITH_TABLE_TREE
+    " SELECT " SNAPSHOT ", EXISTS ("
+    "   SELECT member FROM tree WHERE member <> $1::oid AND (SELECT relpersistence <> 't' FROM pg_class WHERE oid = member)"
+    "   EXCEPT SELECT prrelid FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE pubname = $2"
+    " ) AS has_new_child, (SELECT count(*) > 1 FROM tree) AS has_children";
 
 struct Visibility {
     Db *db;
+    const Table *parent; // NULL unless its children need publishing
+    const char *publication;
     bool may_trust_setting;
+    bool needs_proof;
     bool asking;
     Micros asked_at;
 
     // The last answer.
-    Micros taken_at; // when it was asked for
-    bool has_standby;
+    Micros taken_at;  // when it was asked for
+    bool earns_trust; // the server has no synchronous standby, and the table no children
     uint32_t xmax;
     GArray *running; // of uint32_t
 };
 
-Visibility *visibility_open(const Settings *settings, const Db *beside, GError **error)
+Visibility *visibility_open(const Settings *settings, const Table *table, const Db *beside, GError **error)
 {
     Db *db = db_connect_beside(settings, beside, false, 10 * SECOND, error);
     if (!db)
         return NULL;
     Visibility visibility = {
         .db = db,
+        .parent = settings->source == SOURCE_PGOUTPUT && !table->is_partitioned ? table : NULL,
+        .publication = settings->slot,
         .may_trust_setting = settings->source == SOURCE_PGOUTPUT,
         .taken_at = -SNAPSHOT_LIFETIME,
         .running = g_array_new(FALSE, FALSE, sizeof(uint32_t)),
@@ -54,6 +70,9 @@ static bool ask(Visibility *visibility, Micros now, GError **error)
 {
     visibility->asking = true;
     visibility->asked_at = now;
+    if (visibility->parent)
+        return db_send(visibility->db, children_sql,
+                       PARAMS(integer_digits(visibility->parent->oid).text, visibility->publication), error);
     return db_send(visibility->db, snapshot_sql, NO_PARAMS, error);
 }
 
@@ -63,10 +82,13 @@ static bool take_answer(Visibility *visibility, GError **error)
     g_autoptr(PGresult) answer = db_finish(visibility->db, error);
     if (!answer)
         return false;
+    if (db_bool(answer, 0, db_column(answer, "has_new_child")))
+        return table_report_change(visibility->parent, error);
     g_auto(GStrv) ids = g_strsplit_set(db_text(answer, 0, db_column(answer, "snapshot")), ":,", -1);
     visibility->asking = false;
     visibility->taken_at = visibility->asked_at;
-    visibility->has_standby = db_bool(answer, 0, db_column(answer, "has_standby"));
+    visibility->earns_trust =
+        !db_bool(answer, 0, db_column(answer, "has_standby")) && !db_bool(answer, 0, db_column(answer, "has_children"));
     visibility->xmax = (uint32_t)g_ascii_strtoull(ids[1], NULL, 10);
     g_array_set_size(visibility->running, 0);
     for (char **id = ids + 2; *id && **id; id++) {
@@ -87,14 +109,22 @@ static bool snapshot_sees(const Visibility *visibility, uint32_t xid, Micros now
     return true;
 }
 
+void visibility_distrust(Visibility *visibility)
+{
+    visibility->needs_proof = visibility->parent != NULL;
+}
+
 static Step judge(Visibility *visibility, uint32_t xid, Micros now, GError **error)
 {
     if (visibility->asking && db_wait(visibility->db, 0) && !take_answer(visibility, error))
         return STEP_FAILED;
-    if (snapshot_sees(visibility, xid, now))
+    if (snapshot_sees(visibility, xid, now)) {
+        visibility->needs_proof = false;
         return STEP_ROW;
+    }
     Micros age = now - visibility->taken_at;
-    if (!visibility->may_trust_setting || visibility->has_standby || age >= TRUST_NO_STANDBY)
+    if (!visibility->may_trust_setting || !visibility->earns_trust || visibility->needs_proof ||
+        age >= TRUST_NO_STANDBY)
         return STEP_IDLE;
     // Asking early keeps steady traffic from ever waiting.
     bool renews = age >= TRUST_NO_STANDBY / 2 && !visibility->asking;
