@@ -19,7 +19,7 @@ MISTAKES = {
     "app:Secret1@shop": 'database "<dbname>" does not exist',
     "user= password=Secret1": 'role "<user>" does not exist',
     "user=app;password=Secret1;" + "é" * 40: 'role "<user>" does not exist',
-    'dbname=\'a"\nSecret1"b\'': 'database "<dbname>" does not exist',
+    "dbname='a\"\nSecret1\"b'": 'database "<dbname>" does not exist',
     "password=my Secret1": "not a connection string",
     "port= password=Secret1": "not a connection string",
     "sslmode= password=Secret1": "invalid sslmode",

@@ -151,7 +151,9 @@ def test_writers_and_consumers_call_nothing_planted(shipper, database):
     install_inbox(database)
     database.execute("CREATE TABLE orders (id int)")
     plant(database, BETTER_FUNCTIONS, BETTER_OPERATORS + EQUAL_OPERATORS)
-    event = "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('order', {}, '', '1')"
+    event = (
+        "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('order', {}, '', '1')"
+    )
 
     with database.connect(options="-c search_path=public,pg_catalog") as session:
         for name in "text", "json", "oid", "regclass", "record":
