@@ -225,7 +225,7 @@ def test_a_bytea_key_waits_for_consent_and_keeps_its_holds(old, postgres, databa
     old.emit(2, b"\xff\x00")
     old.emit(11, b"\xfe")
 
-    assert "--accept-changes" in new_check(old, status=None)
+    assert "--accept-changes" in new_check(old, status=1)
     install_plugin(postgres, paths.BUILD)
     old.shipper.binary = paths.SHIPPER
     old.shipper.command("init", status=None)
