@@ -1,6 +1,6 @@
 """Accepted means it works: init refuses a generated table by name, or each row arrives once and whole from each source.
 
-A failing seed runs alone with -k 'test_a_table and [SEED]', and -m soak for those past the first few dozen.
+To run one seed, pass -m '' -k '[SEED]'.
 """
 
 import contextlib
@@ -13,7 +13,8 @@ from column_types import EXTENSIONS, OWN_TYPES
 from harness import SOURCES, Consumer, Postgres, Shipper, wait_for
 from outboxes import ROWS, UNORDERED, Outbox
 
-SEEDS = [pytest.param(seed, marks=[pytest.mark.soak] * (seed >= 36)) for seed in range(500)]
+QUICK = {*range(34), 77, 367}  # the last two have a regclass key, and a backslash in a sequence's name
+SEEDS = [pytest.param(seed, marks=[] if seed in QUICK else [pytest.mark.soak]) for seed in range(500)]
 RELAYS = [*SOURCES, "recovered"]
 
 FURNITURE = """

@@ -41,8 +41,8 @@ typedef struct {
     const char *name;
     uint32_t type;        // of a domain, its base type
     bool unprintable;     // the source cannot yield its values
-    const char *obstacle; // why not, and what else to do, if that is known
     bool of_child;        // only a table that inherits from the outbox has it, so no role may use it
+    const char *obstacle; // why it is unprintable, and what else to do, if that is known
 } Column;
 
 // A table's columns at one point in its history.

@@ -49,6 +49,7 @@ static bool is_clock(const Table *table, const Column *column)
 
 static const Column *column_named(const Table *table, const char *name)
 {
+    g_assert(table->layout.columns);
     int index = layout_find(table->layout, name);
     return index < 0 ? NULL : &table->layout.columns[index];
 }

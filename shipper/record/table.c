@@ -18,7 +18,7 @@ static const char columns_sql[] = WITH_TABLE_TREE
     "   CASE WHEN family.defaults <= 1 THEN coalesce(own.default_sql, base.default_sql) END AS default_sql,"
     "   family.defaults <= 1 AND EXISTS ("
     "     SELECT FROM pg_sequence s WHERE s.seqincrement = 1 AND s.seqcache = 1 AND NOT s.seqcycle"
-    "       AND (own.default_sql = format('nextval(%L::regclass)', s.seqrelid::regclass)"
+    "       AND (own.default_sql = 'nextval(''' || replace(s.seqrelid::regclass::text, '''', '''''') || '''::regclass)'"
     "            OR s.seqrelid IN (SELECT objid FROM pg_depend"
     "                              WHERE classid = c.tableoid AND refclassid = c.tableoid AND refobjid = c.oid"
     "                                AND refobjsubid = a.attnum AND deptype = 'i'))) AS counts_inserts,"
