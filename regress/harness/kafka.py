@@ -57,14 +57,17 @@ class Broker:
     directory: Path
     process: Process
 
-    def __init__(self, cluster: "Kafka", node_id: int, proxied: bool) -> None:
+    def __init__(self, cluster: "Kafka", node_id: int, proxied: bool, fronted: Sequence[str]) -> None:
         self.id = node_id
         self.ports = {listener: free_port() for listener in cluster.listeners}
         self.proxy = Proxy(self.ports["CLIENT"]) if proxied else None
+        self.front_ports = {listener: free_port() for listener in fronted}
+        if self.proxy:
+            self.front_ports["CLIENT"] = self.proxy.port
         self._cluster = cluster
 
     def address(self, listener: str = "CLIENT") -> str:
-        return f"{HOST}:{self.proxy.port if self.proxy and listener == 'CLIENT' else self.ports[listener]}"
+        return f"{HOST}:{self.front_ports.get(listener, self.ports[listener])}"
 
     def format(self, directory: Path, properties: Properties, arguments: Sequence[str]) -> None:
         self.directory = directory
@@ -78,7 +81,7 @@ class Broker:
         }
         file = write_properties(directory / "server.properties", {**own, **properties})
         tool = java(self._cluster.version, QUICK_JVM, "kafka.tools.StorageTool", "format")
-        run([*tool, "--cluster-id", CLUSTER_ID, "--config", file, *arguments])
+        run([*tool, "--cluster-id", self._cluster.cluster_id, "--config", file, *arguments])
 
     def launch(self) -> None:
         command = java(self._cluster.version, self._cluster.jvm, "kafka.Kafka", self.directory / "server.properties")
@@ -114,6 +117,7 @@ class Kafka(Resource):
     """`properties` go over the brokers' defaults, and `listeners` maps further names to security protocols.
 
     `proxied` puts a Proxy before each broker's CLIENT listener; the harness's own clients bypass it.
+    The listeners in `fronted` advertise each broker's `front_ports`, where the caller puts a proxy of its own.
     `format_arguments` are for Kafka's storage tool, such as --add-scram.
     """
 
@@ -125,15 +129,18 @@ class Kafka(Resource):
         listeners: Mapping[str, str] | None = None,
         authorizer: bool = False,
         proxied: bool = False,
+        fronted: Sequence[str] = (),
         full_strength: bool = False,
         version: str = paths.KAFKA_VERSION,
         format_arguments: Sequence[str] = (),
+        cluster_id: str = CLUSTER_ID,
     ) -> None:
         super().__init__()
         self.version = version
+        self.cluster_id = cluster_id
         self.jvm = FULL_JVM if full_strength else QUICK_JVM
         self.listeners = {**LISTENERS, **(listeners or {})}
-        self.brokers = [Broker(self, node_id, proxied) for node_id in range(brokers)]
+        self.brokers = [Broker(self, node_id, proxied, fronted) for node_id in range(brokers)]
         self._format_arguments = format_arguments
         self._properties: Properties = {
             **COMMON_PROPERTIES,
@@ -253,6 +260,13 @@ class Kafka(Resource):
     def delete_topic(self, name: str) -> None:
         _complete(self.admin.delete_topics([name]))
         wait_for(lambda: name not in self.topics(), f"{name} to go")
+
+    def add_partitions(self, name: str, assignment: Sequence[Sequence[int]]) -> None:
+        """`assignment` lists each new partition's brokers."""
+        count = len(self.topics()[name].partitions) + len(assignment)
+        more = kafka_admin.NewPartitions(name, count, replica_assignment=[list(ids) for ids in assignment])
+        _complete(self.admin.create_partitions([more]))
+        wait_for(lambda: len(self.topics()[name].partitions) == count, f"the new partitions of {name}")
 
     def configure_topic(self, name: str, config: Properties) -> None:
         setting = kafka_admin.AlterConfigOpType.SET

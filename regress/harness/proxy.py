@@ -34,6 +34,7 @@ class Proxy(Resource):
         self.target_port = target_port
         self.port = free_port()
         self.delay = 0.0
+        self.peak_connections = 0
         self._links: set[_Link] = set()
         self._silencing_new = False
         self._server: asyncio.Server | None = None
@@ -47,6 +48,10 @@ class Proxy(Resource):
         self.cleanup.callback(self._loop.call_soon_threadsafe, self._loop.stop)
         self.cleanup.callback(lambda: self._call(self._shut_down()))
         self.restore()
+
+    @property
+    def connections(self) -> int:
+        return len(self._links)
 
     def cut(self) -> None:
         """Resets the open connections. New ones work."""
@@ -99,6 +104,7 @@ class Proxy(Resource):
     async def _serve(self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         link = _Link([to_client], self._silencing_new)
         self._links.add(link)
+        self.peak_connections = max(self.peak_connections, len(self._links))
         with contextlib.suppress(OSError):
             from_server, to_server = await asyncio.open_connection(HOST, self.target_port, limit=1 << 20)
             link.ends.append(to_server)

@@ -19,10 +19,10 @@ typedef struct {
 
 static Scene scene;
 
-static guint take_all(G_GNUC_UNUSED void *context, const Partition *partition,
+static guint take_all(G_GNUC_UNUSED void *context, G_GNUC_UNUSED const Partition *partition, const GList *events,
                       G_GNUC_UNUSED rd_kafka_resp_err_t *refusal)
 {
-    return partition->round.count;
+    return g_list_length((GList *)events);
 }
 
 static void on_delivered(G_GNUC_UNUSED void *context, G_GNUC_UNUSED Event *event, G_GNUC_UNUSED Micros now)
@@ -274,7 +274,7 @@ static void test_a_partition_with_no_leader_is_stuck_at_once(void)
 static void test_an_outage_makes_nothing_stuck_and_keeps_the_read_ahead(void)
 {
     begin(48, 64);
-    size_t read_ahead = scene.rounds->read_ahead;
+    size_t read_ahead = scene.rounds->pacing.read_ahead;
     Micros began = scene.now;
     for (int id = 0; id < 48; id++)
         send_to(id, 10);
@@ -282,7 +282,7 @@ static void test_an_outage_makes_nothing_stuck_and_keeps_the_read_ahead(void)
     stuck_note_lookup(&scene.rounds->watch, true, began + SECOND, scene.now);
     pass(SECOND, look_up); // while the other clients reconnect
     g_assert_cmpuint(scene.stuck, ==, 0);
-    g_assert_cmpuint(scene.rounds->read_ahead, ==, read_ahead);
+    g_assert_cmpuint(scene.rounds->pacing.read_ahead, ==, read_ahead);
     end();
 }
 
@@ -325,12 +325,12 @@ static void test_the_pool_and_the_read_ahead_follow_the_distance(void)
     begin(12, 64);
     scene.rounds->lookup_duration = 0;
     g_assert_cmpuint(keep_busy(300, SECOND, 12), ==, 3);
-    g_assert_cmpuint(scene.rounds->read_ahead, ==, 2 << 20);
+    g_assert_cmpuint(scene.rounds->pacing.read_ahead, <, 5 << 20);
     g_assert_cmpuint(keep_busy(50 * MILLISECOND, 5 * SECOND, 12), >, 6);
-    g_assert_cmpuint(scene.rounds->read_ahead, ==, 32 << 20);
+    g_assert_cmpuint(scene.rounds->pacing.read_ahead, ==, 32 << 20);
     keep_busy(800, 15 * SECOND, 1);
     g_assert_cmpuint(scene.rounds->pool->members->len, ==, 3);
-    g_assert_cmpuint(scene.rounds->read_ahead, ==, 2 << 20);
+    g_assert_cmpuint(scene.rounds->pacing.read_ahead, <, 5 << 20);
     end();
 }
 
@@ -343,6 +343,55 @@ static void test_the_pool_stays_within_its_connections(void)
     }
 }
 
+// Events pour in, each this late. Returns the size of the round that has started, if any.
+static guint round_in_flood(Micros lateness, int count)
+{
+    Micros committed_at = scene.now - lateness;
+    for (int i = 0; i < count; i++) {
+        Event *event = send_key("a");
+        event->content.committed_at = committed_at;
+        event->footprint = 1000;
+        if (i >= 1000)
+            advance();
+        if (partition(0)->round.member)
+            break;
+    }
+    return partition(0)->round.count;
+}
+
+static void test_only_late_events_are_gathered(void)
+{
+    begin(1, 64);
+    start_batch(600);
+    answer(0, 0);
+    g_assert_cmpuint(round_in_flood(MILLISECOND, 1200), ==, 1001);
+    answer(0, 0);
+    g_assert_cmpuint(round_in_flood(MINUTE, 1200), ==, 0);
+    pass(10 * MILLISECOND, NULL); // the source pauses
+    g_assert_cmpuint(partition(0)->round.count, ==, 1200);
+    end();
+}
+
+static void test_far_away_events_join_a_primed_round(void)
+{
+    begin(1, 64);
+    scene.rounds->lookup_duration = 30 * MILLISECOND;
+    for (guint primed = 0; primed <= 1; primed++) {
+        send_to(0, 1);
+        advance();
+        send_to(0, 1);
+        pass(5 * MILLISECOND, NULL);
+        g_assert_cmpuint(partition(0)->round.count, ==, 1);
+        pass(25 * MILLISECOND, NULL);
+        g_assert_cmpuint(partition(0)->round.count, ==, 1 + primed);
+        answer(0, 0);
+        if (!primed)
+            rounds_recall(g_queue_peek_head(&partition(0)->queue));
+    }
+    g_assert_cmpuint(scene.delivered, ==, 3);
+    end();
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -352,6 +401,8 @@ int main(int argc, char **argv)
     g_test_add_func("/rounds/only-a-rejection-alone-counts", test_only_a_rejection_alone_counts);
     g_test_add_func("/rounds/a-small-batch-limit-is-found", test_a_small_batch_limit_is_found_with_few_rejections);
     g_test_add_func("/rounds/a-new-partition-count", test_a_new_partition_count_waits_only_for_keys_in_flight);
+    g_test_add_func("/rounds/only-late-events-are-gathered", test_only_late_events_are_gathered);
+    g_test_add_func("/rounds/far-away-events-join-a-primed-round", test_far_away_events_join_a_primed_round);
     g_test_add_func("/stuck/unanswered", test_an_unanswered_partition_is_stuck_while_the_cluster_answers);
     g_test_add_func("/stuck/no-leader", test_a_partition_with_no_leader_is_stuck_at_once);
     g_test_add_func("/stuck/not-in-an-outage", test_an_outage_makes_nothing_stuck_and_keeps_the_read_ahead);

@@ -40,6 +40,7 @@ static struct {
     guint max_connections;
     Fact facts[EVENTS];
     int sent;
+    int burstiness;
     const Fact *last_written[KEYS];
     GPtrArray *flights;
     GHashTable *known; // the pairs of client and partition that have had a write
@@ -122,26 +123,34 @@ static void on_stuck(G_GNUC_UNUSED void *context, Event *event)
     fact->told_stuck = true;
 }
 
-static guint produce(G_GNUC_UNUSED void *context, const Partition *partition, rd_kafka_resp_err_t *refusal)
+static Flight *flight_of(const Partition *partition)
 {
+    for (guint i = 0; i < world.flights->len; i++) {
+        Flight *flight = world.flights->pdata[i];
+        if (flight->partition == partition)
+            return flight;
+    }
     Flight *flight = g_new(Flight, 1);
     *flight = (Flight){partition, partition->round.member};
-    for (guint i = 0; i < world.flights->len; i++)
-        g_assert_true(((Flight *)world.flights->pdata[i])->partition != partition);
-    for (GList *link = partition->round.events.head; link && !*refusal; link = link->next) {
-        Fact *fact = link->data;
+    g_ptr_array_add(world.flights, flight);
+    return flight;
+}
+
+static guint produce(G_GNUC_UNUSED void *context, const Partition *partition, const GList *events,
+                     rd_kafka_resp_err_t *refusal)
+{
+    guint taken = 0;
+    for (const GList *link = events; link; link = link->next, taken++) {
         if (mishap(200)) {
             *refusal = RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
-        } else {
-            fact->in_flight = true;
-            g_queue_push_tail(&flight->unsent, fact);
+            break;
         }
+        Fact *fact = link->data;
+        Flight *flight = flight_of(partition);
+        g_assert_true(flight->member == partition->round.member);
+        fact->in_flight = true;
+        g_queue_push_tail(&flight->unsent, fact);
     }
-    guint taken = flight->unsent.length;
-    if (taken > 0)
-        g_ptr_array_add(world.flights, flight);
-    else
-        g_free(flight);
     return taken;
 }
 
@@ -206,7 +215,7 @@ static void step(void)
 {
     Pool *pool = world.rounds->pool;
     world.now += roll(4) ? roll(2000) : roll(100) * MILLISECOND;
-    for (int burst = roll(8) ? 0 : roll(30); burst > 0 && world.sent < EVENTS; burst--)
+    for (int burst = roll(world.burstiness) ? 0 : roll(4 * world.burstiness); burst > 0 && world.sent < EVENTS; burst--)
         hand_over(&world.facts[world.sent++]);
     if (mishap(50))
         world.silent[roll(BROKERS)] ^= true;
@@ -274,6 +283,7 @@ static void run_history(guint32 seed)
     g_autoptr(GArray) no_attempts = g_array_new(FALSE, FALSE, sizeof(Attempt));
     world = (typeof(world)){dice, HOUR, .flights = flights, .known = known, .no_attempts = no_attempts};
     world.max_connections = 8U << roll(4);
+    world.burstiness = 1 + roll(8);
     world.partition_count = 1 + roll(PARTITIONS);
     world.rounds = rounds_new(world.max_connections, (Verdicts){on_delivered, on_rejected, .stuck = on_stuck}, produce,
                               NULL, world.now);

@@ -1,6 +1,7 @@
 #include "kafka/broker.h"
 
 #define SPAN (250 * MILLISECOND)
+#define FAR (6 * MILLISECOND)
 #define LEAST_PATIENCE (25 * MILLISECOND)
 
 Broker *broker_new(guint index, Micros round_trip)
@@ -8,6 +9,16 @@ Broker *broker_new(guint index, Micros round_trip)
     Broker *broker = g_new(Broker, 1);
     *broker = (Broker){.index = index, .usual = round_trip, .shortest = {round_trip, round_trip}};
     return broker;
+}
+
+void broker_give_seat(Broker *broker, Seat *seat)
+{
+    if (seat->broker == broker)
+        return;
+    if (seat->broker)
+        seat->broker->seats_taken--;
+    broker->seats_taken++;
+    *seat = (Seat){broker, broker->seats_given++};
 }
 
 void broker_note_round(Broker *broker, Micros duration, Micros now)
@@ -27,6 +38,11 @@ void broker_note_round(Broker *broker, Micros duration, Micros now)
 Micros broker_round_trip(const Broker *broker)
 {
     return MIN(broker->shortest[0], broker->shortest[1]);
+}
+
+bool broker_is_far(const Broker *broker)
+{
+    return broker_round_trip(broker) >= FAR;
 }
 
 Micros broker_patience(const Broker *broker)

@@ -90,30 +90,30 @@ static rd_kafka_headers_t *make_headers(const Record *record)
 
 // The headers are made beforehand, so that the events go in within the linger and leave as one batch. The rest of a
 // round that is split waits a round trip, during which librdkafka's thread spins.
-guint client_produce(Client *client, const char *topic, int32_t partition, const GQueue *events,
+guint client_produce(Client *client, const char *topic, int32_t partition, const GList *events,
                      rd_kafka_resp_err_t *refusal)
 {
     rd_kafka_topic_t *handle = client_topic(client, topic);
-    g_autofree rd_kafka_headers_t **headers = g_new0(rd_kafka_headers_t *, events->length);
-    guint made = 0;
-    for (GList *link = events->head; link; link = link->next)
-        headers[made++] = make_headers(&((Event *)link->data)->record);
+    g_autoptr(GPtrArray) headers = g_ptr_array_new();
+    for (const GList *link = events; link; link = link->next)
+        g_ptr_array_add(headers, make_headers(&((Event *)link->data)->record));
 
     guint taken = 0;
     *refusal = handle ? RD_KAFKA_RESP_ERR_NO_ERROR : RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC;
-    for (GList *link = events->head; link && !*refusal; link = link->next) {
+    for (const GList *link = events; link && !*refusal; link = link->next) {
         Event *event = link->data;
+        rd_kafka_headers_t *own_headers = headers->pdata[taken];
         Text key = event->record.key;
         Text value = event->content.payload;
         *refusal =
             rd_kafka_producev(client->handle, RD_KAFKA_V_RKT(handle), RD_KAFKA_V_PARTITION(partition),
                               RD_KAFKA_V_KEY(key.data, key.length), RD_KAFKA_V_VALUE((void *)value.data, value.length),
-                              RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_HEADERS(headers[taken]),
+                              RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_HEADERS(own_headers),
                               RD_KAFKA_V_OPAQUE(event), RD_KAFKA_V_END);
         taken += !*refusal;
     }
-    for (guint i = taken; i < made; i++)
-        rd_kafka_headers_destroy(headers[i]);
+    for (guint i = taken; i < headers->len; i++)
+        rd_kafka_headers_destroy(headers->pdata[i]);
     return taken;
 }
 

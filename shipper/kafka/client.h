@@ -33,7 +33,7 @@ rd_kafka_topic_t *client_topic(Client *client, const char *name);
 
 // Hands over the events in order, up to the first that is refused, and returns how many were taken. Each is copied, and
 // is the opaque of its report.
-guint client_produce(Client *client, const char *topic, int32_t partition, const GQueue *events,
+guint client_produce(Client *client, const char *topic, int32_t partition, const GList *events,
                      rd_kafka_resp_err_t *refusal);
 
 // NULL until the client has had metadata. The caller frees it.

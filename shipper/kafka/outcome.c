@@ -41,6 +41,13 @@ static void note_answer(Partition *partition, Micros now)
         topic_lift_denial(topic);
 }
 
+void outcome_note_part(Partition *partition, Micros now)
+{
+    note_answer(partition, now);
+    if (partition_is_primed(partition, partition->round.member->serial, now))
+        partition_note_priming(partition, partition->round.member->serial, now);
+}
+
 static Outcome judge_success(Partition *partition, const Round *round, Micros now)
 {
     BatchLimit *limit = &partition->topic->batch_limit;

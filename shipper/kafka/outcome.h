@@ -13,5 +13,8 @@ typedef enum {
     OUTCOME_RESEND_AFTER_LOOKUP,
 } Outcome;
 
+// A part of the partition's round was delivered, and the round goes on.
+void outcome_note_part(Partition *partition, Micros now);
+
 // The round's undelivered events must be back at the head of the queue.
 Outcome outcome_judge(Partition *partition, const Round *round, Micros now);

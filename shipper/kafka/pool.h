@@ -1,10 +1,14 @@
-// Decides how many clients there are, and which one takes a round. It does no I/O and is given the time: the owner
-// makes each member's client follow the member's state.
+// Decides how many clients there are. It does no I/O and is given the time: the owner makes each member's client follow
+// the member's state.
 #pragma once
 
 #include "kafka/broker.h"
 #include "kafka/client.h"
 #include "kafka/topic.h"
+
+enum {
+    REQUESTS_IN_FLIGHT = 5 // on a connection
+};
 
 typedef enum {
     MEMBER_OPENING,  // the owner makes it ready once its client can send
@@ -16,8 +20,8 @@ typedef enum {
 
 // What a member has under way to one broker.
 typedef struct {
-    guint rounds; // less the overdue ones
-    guint overdue;
+    guint requests;    // one for each part of a round, less the overdue ones
+    guint overdue;     // rounds
     uint64_t replicas; // of the latest round's partition
     Micros busy_since; // or when it last had an answer
 } Connection;
@@ -26,6 +30,7 @@ typedef struct Member {
     ClientKind kind;
     MemberState state;
     guint serial;        // never 0, and never the same for two
+    guint place;         // the lowest number that no other member of its kind had when it was opened
     GArray *connections; // by the broker's index
     GHashTable *topics;  // those whose metadata its client has
     guint partitions;    // of those topics
@@ -50,20 +55,25 @@ typedef struct {
     guint limit;
     guint targets[2];   // by ClientKind
     double queueing[2]; // the share of recent rounds that found no free connection
+    guint waiting;      // partitions, at the broker of the latest round
     guint serial;
     const Topic *latest_topic;
-    Micros grew_at, next_shrink, next_opening;
+    Micros grew_at, opened_at, next_shrink, next_opening;
 } Pool;
 
 Pool *pool_new(guint max_connections);
 void pool_free(Pool *pool);
 
 bool pool_has_ready(const Pool *pool, ClientKind kind);
-// NULL if the partition has to wait.
-Member *pool_choose(Pool *pool, const Partition *partition, const Broker *broker, Need need, Micros now);
+bool pool_may_gain(const Pool *pool, ClientKind kind);
+Connection *member_connection(Member *member, const Broker *broker);
+
+// A round is about to start. It may have found no free connection, and so many partitions wait for its broker.
+void pool_note_round(Pool *pool, Need need, bool queued, guint waiting);
 
 // Each is about the partition's round.
-void pool_round_started(Pool *pool, const Partition *partition, Micros now);
+void pool_part_started(Pool *pool, const Partition *partition, Micros now);
+void pool_part_dropped(const Partition *partition, Micros now);
 void pool_round_overdue(Partition *partition);
 void pool_round_ended(const Partition *partition, Micros now);
 

@@ -20,12 +20,12 @@ struct Producer {
     Micros now; // as last given
 };
 
-static guint produce(void *context, const Partition *partition, rd_kafka_resp_err_t *refusal)
+static guint produce(void *context, const Partition *partition, const GList *events, rd_kafka_resp_err_t *refusal)
 {
     Producer *producer = context;
     Client *client = async_client_get(partition->round.member->client);
     if (cluster_admits(producer->cluster, client))
-        return client_produce(client, partition->topic->name, partition->id, &partition->round.events, refusal);
+        return client_produce(client, partition->topic->name, partition->id, events, refusal);
     producer->rounds->lookup_by = producer->now;
     *refusal = RD_KAFKA_RESP_ERR__FATAL;
     return 0;
@@ -166,10 +166,12 @@ static Micros tend(Producer *producer, Member *member, Micros now)
     return NEVER;
 }
 
-Micros producer_advance(Producer *producer, Micros now)
+Micros producer_advance(Producer *producer, G_GNUC_UNUSED Micros loop_time)
 {
     Pool *pool = producer->rounds->pool;
-    producer->now = now;
+    // The caller may have been reading for some milliseconds, which are no part of a round.
+    Micros now = producer->now = g_get_monotonic_time();
+    producer->rounds->pacing.to_unix = g_get_real_time() - now;
     Micros rounds_due = rounds_advance(producer->rounds, now);
     Micros pool_due = pool_adjust(pool, producer_is_connected(producer), now);
     Micros due = MIN(rounds_due, pool_due);
@@ -183,7 +185,7 @@ Micros producer_advance(Producer *producer, Micros now)
 
 size_t producer_read_ahead(const Producer *producer, G_GNUC_UNUSED Micros now)
 {
-    return producer->rounds->read_ahead;
+    return producer->rounds->pacing.read_ahead;
 }
 
 const char *producer_cluster_id(const Producer *producer)

@@ -38,7 +38,7 @@ int producer_fd(const Producer *producer);
 void producer_receive(Producer *producer, Micros now);
 
 // Starts whatever can start, and returns when to be called again at the latest.
-Micros producer_advance(Producer *producer, Micros now);
+Micros producer_advance(Producer *producer, Micros loop_time);
 
 // How many bytes (footprints) of events to keep in hand, not counting those that are stuck or in back-off.
 size_t producer_read_ahead(const Producer *producer, Micros now);

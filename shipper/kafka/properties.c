@@ -151,7 +151,7 @@ static bool load_environment(rd_kafka_conf_t *conf, GError **error)
 {
     g_auto(GStrv) variables = g_listenv();
     for (char **variable = variables; *variable; variable++) {
-        if (!g_str_has_prefix(*variable, VARIABLE_PREFIX))
+        if (!g_str_has_prefix(*variable, VARIABLE_PREFIX) || environment_is_service_link(*variable))
             continue;
         if (g_str_has_suffix(*variable + strlen(VARIABLE_PREFIX), "_FILE"))
             *strrchr(*variable, '_') = '\0';

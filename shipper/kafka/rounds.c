@@ -1,30 +1,19 @@
-// librdkafka lets later batches overtake a rejected one. So a partition's events go in rounds, under four rules:
-//  - A partition has one round in flight, on one client. The next starts when every event of it has been reported.
-//  - A round of several events goes through a bulk client, which dies on a rejection instead of sending the rest.
-//  - A broker accepts any sequence number from a producer that it does not know, and so would not refuse the rest.
-//    A bulk client therefore sends a single event until that partition has acknowledged it, which primes it.
-//  - An event is delivered only if all before it in its round are. From the first doubt on, all are sent again, so
-//    that the last record of a key is its latest event.
+// Takes each partition that has events through its lists. When it is due, it goes on to wait for metadata, to sit out a
+// pause, to gather more events, or to queue for a connection to its leader. Then it has a round in flight, under the
+// rules of round.c, and after that it is due again.
 #include "kafka/rounds.h"
 
 #include "kafka/outcome.h"
+#include "kafka/placement.h"
+#include "kafka/round.h"
 
 #define TICK (20 * MILLISECOND)
 #define LOOKUP_PAUSE (100 * MILLISECOND)
 #define TOPIC_IDLE_LIMIT (10 * MINUTE)
 
-// The floor is enough for full batches nearby. Reading further ahead only pushes events out of the processor's cache.
-#define LEAST_READ_AHEAD ((size_t)2 << 20)
-#define MOST_READ_AHEAD ((size_t)32 << 20)
-// Three rounds' worth of what the fastest source yields in that time.
-#define READ_AHEAD_PER_MICROSECOND ((size_t)1000)
-#define READ_AHEAD_PER_PARTITION ((size_t)160 << 10)
-
 enum {
     FAILURES_TOLERATED = 3,
     IDLE_TOPICS_TOLERATED = 1000,
-    // Of the suspects, one part in so many goes in the next round.
-    SUSPECT_PARTS = 4,
 };
 
 Rounds *rounds_new(guint max_connections, Verdicts verdicts, Produce produce, void *context, Micros now)
@@ -39,7 +28,7 @@ Rounds *rounds_new(guint max_connections, Verdicts verdicts, Produce produce, vo
         .topics = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)topic_free),
         .brokers = g_ptr_array_new_with_free_func(g_free),
         .brokers_by_id = g_hash_table_new(NULL, NULL),
-        .read_ahead = LEAST_READ_AHEAD,
+        .pacing = pacing_initial(),
     };
     return rounds;
 }
@@ -117,13 +106,35 @@ static void move_to(GQueue *list, Partition *partition, Micros now)
     partition->overtaken_at = 0;
 }
 
+static void move_all(GQueue *from, GQueue *to, Micros now)
+{
+    while (from->head)
+        move_to(to, from->head->data, now);
+}
+
+static guint busy_partitions(const Rounds *rounds)
+{
+    return rounds->due.length + rounds->gathering.length + rounds->in_flight.length;
+}
+
+static bool gathers(const Rounds *rounds, const Partition *partition, Micros now)
+{
+    return pacing_gathers(&rounds->pacing, partition, busy_partitions(rounds) + !partition->list, now);
+}
+
 // Call it whenever a partition may have gained events, or become able to send.
 static void wake(Rounds *rounds, Partition *partition, Micros now)
 {
-    if (!partition->list && partition->queue.head)
+    bool has_gathered =
+        partition->list == &rounds->gathering && partition->queue.head && !gathers(rounds, partition, now);
+    if (has_gathered || (!partition->list && partition->queue.head))
         move_to(&rounds->due, partition, now);
     else if (partition->list && partition->stuck)
         stuck_mark(&rounds->watch, partition);
+    if (partition->round.member) {
+        Micros extends_at = round_extends_at(partition, now);
+        rounds->next_extension = MIN(rounds->next_extension, extends_at);
+    }
 }
 
 static void wake_topic(Rounds *rounds, Topic *topic, Micros now)
@@ -137,6 +148,7 @@ void rounds_send(Rounds *rounds, Event *event, Micros now)
 {
     Topic *topic = rounds_topic(rounds, event->record.topic.data, now);
     event->reported_stuck = false;
+    rounds->pacing.new_arrivals++;
     wake(rounds, topic_route(topic, event), now);
 }
 
@@ -168,44 +180,41 @@ void rounds_learn(Rounds *rounds, Topic *topic, const rd_kafka_metadata_topic_t 
     wake_topic(rounds, topic, now);
 }
 
-// It changes only on success, so an outage does not raise it.
-static void update_read_ahead(Rounds *rounds, Micros now)
+static void follow_distance(Rounds *rounds, Micros now)
 {
-    size_t busy_partitions = rounds->in_flight.length + 1;
+    guint busy = busy_partitions(rounds);
     Micros round_trip = 0;
     for (guint i = 0; i < rounds->brokers->len; i++) {
         const Broker *broker = rounds->brokers->pdata[i];
         if (now - broker->answered_at < SECOND + broker_patience(broker)) {
             round_trip = MAX(round_trip, broker_round_trip(broker));
-            busy_partitions += broker->waiting.length;
+            busy += broker->waiting.length;
         }
     }
-    size_t bytes = MAX((size_t)round_trip * READ_AHEAD_PER_MICROSECOND, busy_partitions * READ_AHEAD_PER_PARTITION);
-    rounds->read_ahead = CLAMP(bytes, LEAST_READ_AHEAD, MOST_READ_AHEAD);
+    pacing_follow(&rounds->pacing, round_trip, busy + 1);
+}
+
+static void note_delivery(Rounds *rounds, const Round *round, Micros started, Micros now)
+{
+    broker_note_round(round->broker, now - started - (round->member->kind == CLIENT_BULK ? BULK_LINGER : 0), now);
+    stuck_note_answer(&rounds->watch, started, now);
+    follow_distance(rounds, now);
+    rounds->delivered_at = now;
 }
 
 static void end_round(Rounds *rounds, Partition *partition, Micros now)
 {
-    Micros started = partition->listed_at;
     pool_round_ended(partition, now);
     move_to(NULL, partition, now);
-    Round round = partition->round;
-    partition->round = (Round){0};
-    for (GList *link = NULL; (link = g_queue_pop_tail_link(&round.events));)
-        g_queue_push_head_link(&partition->queue, link);
-
+    Round round = round_end(partition);
     Outcome outcome = outcome_judge(partition, &round, now);
     Event *rejected = outcome == OUTCOME_REJECTED ? g_queue_peek_head(&partition->queue) : NULL;
     if (rejected)
         rounds_recall(rejected);
     if (outcome == OUTCOME_RESEND_AFTER_LOOKUP)
         rounds->lookup_by = MIN(rounds->lookup_by, now + LOOKUP_PAUSE);
-    if (outcome == OUTCOME_DELIVERED) {
-        broker_note_round(round.broker, now - started - (round.member->kind == CLIENT_BULK ? BULK_LINGER : 0), now);
-        stuck_note_answer(&rounds->watch, started, now);
-        update_read_ahead(rounds, now);
-        rounds->delivered_at = now;
-    }
+    if (outcome == OUTCOME_DELIVERED)
+        note_delivery(rounds, &round, round.parts[0].started, now);
     if (topic_release_pins(partition))
         wake_topic(rounds, partition->topic, now);
     wake(rounds, partition, now);
@@ -213,88 +222,59 @@ static void end_round(Rounds *rounds, Partition *partition, Micros now)
         rounds->verdicts.rejected(rounds->verdicts.context, rejected, outcome_as_poison(round.error), now);
 }
 
-static void note_error(Round *round, rd_kafka_resp_err_t error)
-{
-    // The bystanders of a rejection carry other codes, and may be reported first.
-    if (!round->error || outcome_as_poison(error))
-        round->error = error;
-}
-
 void rounds_report(Rounds *rounds, Event *event, rd_kafka_resp_err_t error, int64_t offset, Micros now)
 {
     Partition *partition = event->partition;
     Round *round = &partition->round;
-    g_assert(round->unreported > 0);
-    // Without an offset, librdkafka inferred the success from a later batch's, which is wrong if the broker had
-    // forgotten us.
-    if (!error && offset >= 0 && event == g_queue_peek_head(&round->events)) {
-        topic_remove(&round->events, event);
+    Micros started = round->parts[0].started;
+    if (round_note_report(round, event, error, offset))
         rounds->verdicts.delivered(rounds->verdicts.context, event, now);
-    } else {
-        note_error(round, error ? error : RD_KAFKA_RESP_ERR__INCONSISTENT);
-        if (round->member->kind == CLIENT_BULK)
-            pool_fail(rounds->pool, round->member, now);
-    }
-    if (--round->unreported == 0)
+    else if (round->member->kind == CLIENT_BULK)
+        pool_fail(rounds->pool, round->member, now);
+
+    if (round->unreported == 0) {
         end_round(rounds, partition, now);
+    } else if (round_drop_part(round)) {
+        pool_part_dropped(partition, now);
+        outcome_note_part(partition, now);
+        note_delivery(rounds, round, started, now);
+        move_to(&rounds->in_flight, partition, round->parts[0].started);
+        wake(rounds, partition, now);
+    }
 }
 
-typedef struct {
-    Need need;
-    guint count;
-    bool cut_short;
-} Plan;
-
-// An event that has failed before goes alone, since only a failure on its own counts against it.
-static Plan plan_round(const Rounds *rounds, const Partition *partition, const Broker *broker)
+static void hand_over(Rounds *rounds, Partition *partition, const GList *events, Micros now)
 {
-    size_t room = partition->topic->batch_limit.bytes;
-    guint most = partition->suspects ? partition->suspects / SUSPECT_PARTS : G_MAXUINT;
-    Plan plan = {NEED_BULK};
-    for (GList *link = partition->queue.head; link && plan.count < most; link = link->next, plan.count++) {
-        const Event *event = link->data;
-        plan.cut_short = event->wire_size > room;
-        if (event->attempts || plan.cut_short)
-            break;
-        room -= event->wire_size;
-    }
-    if (plan.count == 0 || partition->topic->denial.failure)
-        return (Plan){NEED_SOLO, 1, plan.cut_short};
-    // Near the broker, a few events arrive sooner one by one than after a bulk client's linger.
-    if (plan.count == 1 || (plan.count - 1) * MAX(broker->usual, BULK_LINGER / 8) < BULK_LINGER ||
-        !pool_has_ready(rounds->pool, CLIENT_BULK))
-        return (Plan){partition->suspects ? NEED_SOLO : NEED_ANY, 1, plan.cut_short};
-    return plan;
+    rd_kafka_resp_err_t refusal = RD_KAFKA_RESP_ERR_NO_ERROR;
+    pool_part_started(rounds->pool, partition, now);
+    guint taken = rounds->produce(rounds->produce_context, partition, events, &refusal);
+    round_note_taken(&partition->round, taken, refusal);
+    if (refusal == RD_KAFKA_RESP_ERR__FATAL)
+        pool_fail(rounds->pool, partition->round.member, now);
+    if (partition->round.unreported == 0)
+        end_round(rounds, partition, now);
 }
 
 static void start_round(Rounds *rounds, Partition *partition, Member *member, Plan plan, Micros now)
 {
-    Round *round = &partition->round;
     Denial *denial = &partition->topic->denial;
-    g_assert(!round->member && partition->id < partition->topic->partition_count);
-    g_assert(plan.count == 1 || member->kind == CLIENT_BULK);
-    if (plan.count > 1 && !partition_is_primed(partition, member->serial, now))
-        plan = (Plan){.count = 1};
-    *round = (Round){member, leader_of(rounds, partition), .count = plan.count, .cut_short = plan.cut_short};
-    for (guint i = 0; i < plan.count; i++) {
-        GList *link = g_queue_pop_head_link(&partition->queue);
-        g_queue_push_tail_link(&round->events, link);
-        round->bytes += ((Event *)link->data)->wire_size;
-    }
     if (denial->failure)
         denial->next_probe = now + (denial->blocks ? 2 * SECOND : SECOND / 2);
     move_to(&rounds->in_flight, partition, now);
-    pool_round_started(rounds->pool, partition, now);
+    hand_over(rounds, partition, round_start(partition, member, leader_of(rounds, partition), plan, now), now);
+}
 
-    rd_kafka_resp_err_t refusal = RD_KAFKA_RESP_ERR_NO_ERROR;
-    round->unreported = rounds->produce(rounds->produce_context, partition, &refusal);
-    g_assert((round->unreported < round->count) == (refusal != 0));
-    // Here a denial is librdkafka's memory, not the cluster's answer.
-    round->error = refusal == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ? RD_KAFKA_RESP_ERR__STATE : refusal;
-    if (refusal == RD_KAFKA_RESP_ERR__FATAL)
-        pool_fail(rounds->pool, member, now);
-    if (round->unreported == 0)
-        end_round(rounds, partition, now);
+static void extend_rounds(Rounds *rounds, Micros now)
+{
+    rounds->next_extension = NEVER;
+    for (GList *link = rounds->in_flight.head; link; link = link->next) {
+        Partition *partition = link->data;
+        Micros due = round_extends_at(partition, now);
+        if (now >= due)
+            hand_over(rounds, partition, round_extend(partition, now), now);
+        else
+            rounds->next_extension = MIN(rounds->next_extension, due);
+    }
 }
 
 static bool is_paused(const Partition *partition, Micros now)
@@ -318,8 +298,14 @@ static void direct(Rounds *rounds, Partition *partition, Micros now)
     bool needs_metadata = partition->leader < 0 || topic->denial.from_metadata;
     if (needs_metadata ? topic->answered : topic->denial.failure || partition->failures >= FAILURES_TOLERATED)
         stuck_mark(&rounds->watch, partition);
-    if (!needs_metadata)
-        move_to(is_paused(partition, now) ? &rounds->delayed : &leader_of(rounds, partition)->waiting, partition, now);
+    if (needs_metadata)
+        return;
+    if (is_paused(partition, now))
+        move_to(&rounds->delayed, partition, now);
+    else if (gathers(rounds, partition, now))
+        move_to(&rounds->gathering, partition, now);
+    else
+        move_to(&leader_of(rounds, partition)->waiting, partition, now);
 }
 
 // Starts rounds for the broker's partitions, first come first served, while there are connections for them.
@@ -332,8 +318,9 @@ static void dispatch(Rounds *rounds, Broker *broker, Micros now)
             move_to(&rounds->delayed, partition, now);
             continue;
         }
-        Plan plan = plan_round(rounds, partition, broker);
-        Member *member = pool_choose(rounds->pool, partition, broker, plan.need, now);
+        broker_give_seat(broker, &partition->seat);
+        Plan plan = round_plan(partition, broker, pool_has_ready(rounds->pool, CLIENT_BULK));
+        Member *member = placement_choose(rounds->pool, partition, broker, plan.need, now);
         if (member)
             start_round(rounds, partition, member, plan, now);
         else if (plan.need != NEED_SOLO)
@@ -358,8 +345,8 @@ static void check_on(Rounds *rounds, Partition *partition, const Broker *broker,
 
 static void tick(Rounds *rounds, Micros now)
 {
-    while (rounds->delayed.head)
-        move_to(&rounds->due, rounds->delayed.head->data, now);
+    move_all(&rounds->delayed, &rounds->due, now);
+    move_all(&rounds->gathering, &rounds->due, now);
     for (GList *link = rounds->in_flight.head; link; link = link->next)
         check_on(rounds, link->data, ((Partition *)link->data)->round.broker, now);
     for (guint i = 0; i < rounds->brokers->len; i++) {
@@ -373,8 +360,11 @@ static void tick(Rounds *rounds, Micros now)
 
 Micros rounds_advance(Rounds *rounds, Micros now)
 {
+    pacing_count_arrivals(&rounds->pacing, now);
     if (now >= rounds->next_tick)
         tick(rounds, now);
+    if (now >= pacing_gathers_until(&rounds->pacing))
+        move_all(&rounds->gathering, &rounds->due, now);
     while (rounds->due.head)
         direct(rounds, rounds->due.head->data, now);
     bool busy = false;
@@ -383,9 +373,12 @@ Micros rounds_advance(Rounds *rounds, Micros now)
         dispatch(rounds, broker, now);
         busy |= broker->waiting.head != NULL;
     }
+    if (now >= rounds->next_extension)
+        extend_rounds(rounds, now);
     stuck_report(&rounds->watch, &rounds->verdicts, now);
     if (rounds->due.head)
         return now;
     busy |= rounds->in_flight.head || rounds->delayed.head || rounds->watch.unreported.head;
-    return busy ? rounds->next_tick : NEVER;
+    Micros due = busy || rounds->gathering.head ? MIN(rounds->next_tick, rounds->next_extension) : NEVER;
+    return rounds->gathering.head ? MIN(due, pacing_gathers_until(&rounds->pacing)) : due;
 }

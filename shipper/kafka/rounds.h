@@ -1,12 +1,13 @@
 // Decides which events go to Kafka when, and what their delivery reports mean. It does no I/O and is given the time.
 #pragma once
 
+#include "kafka/pacing.h"
 #include "kafka/pool.h"
 #include "kafka/stuck.h"
 
-// Gives the events of the partition's round to its member's client, in order, up to the first that is refused.
+// Gives the events to the client of the partition's round, in order, up to the first that is refused.
 // Returns how many were taken. Each of those gets one rounds_report later.
-typedef guint (*Produce)(void *context, const Partition *partition, rd_kafka_resp_err_t *refusal);
+typedef guint (*Produce)(void *context, const Partition *partition, const GList *events, rd_kafka_resp_err_t *refusal);
 
 typedef struct {
     Verdicts verdicts;
@@ -14,6 +15,7 @@ typedef struct {
     void *produce_context;
     Pool *pool;
     StuckWatch watch;
+    Pacing pacing;
     GHashTable *topics;
     Topic *latest_topic; // spares most events the hashing of their topic
     GPtrArray *brokers;
@@ -22,10 +24,10 @@ typedef struct {
     // A partition with events is in one of these, or waits for its broker, or is in no list until metadata comes.
     GQueue due;       // for the next rounds_advance
     GQueue delayed;   // for the next tick
-    GQueue in_flight; // the oldest round first
-    Micros next_tick;
+    GQueue gathering; // for more events
+    GQueue in_flight;
+    Micros next_tick, next_extension;
 
-    size_t read_ahead;
     Micros lookup_duration;
     Micros lookup_by; // when metadata is wanted; the owner resets it
     Micros delivered_at;

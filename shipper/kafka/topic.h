@@ -4,18 +4,29 @@
 #include <librdkafka/rdkafka.h>
 
 #include "kafka/batch_limit.h"
+#include "kafka/broker.h"
 #include "record/event.h"
 
 enum {
-    PRIMINGS_KEPT = 4
+    PRIMINGS_KEPT = 4,
+    MOST_PARTS = 4,
 };
 
-// The events of a partition that one client has been given together.
+// Events that a client was given together.
+typedef struct {
+    guint count;
+    size_t bytes;
+    Micros started;
+} Part;
+
+// The events of a partition that are in a client's hands.
 typedef struct {
     struct Member *member; // NULL while there is no round
-    struct Broker *broker;
+    Broker *broker;
     GQueue events; // less those delivered
-    guint count;
+    Part parts[MOST_PARTS];
+    guint part_count;
+    guint count; // of all parts
     size_t bytes;
     guint unreported;
     bool cut_short; // by the batch limit
@@ -34,6 +45,7 @@ typedef struct Partition {
     int32_t id;        // negative for the events that await the topic's metadata
     int32_t leader;    // negative if there is none
     uint64_t replicas; // the same for partitions that wait for the same brokers
+    Seat seat;
     GQueue queue;
     Round round;
     GPtrArray *pinned_keys; // of GBytes; NULL unless the round began under another partition count

@@ -42,8 +42,9 @@ spec:
             httpGet: {path: /readyz, port: 9745}
             periodSeconds: 5
           resources:
-            requests: {cpu: 50m, memory: 64Mi}
-            limits: {memory: 512Mi}
+            # A backlog takes under 128 MB. The rest is for a full --stuck-buffer, and events of many megabytes.
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {memory: 320Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -34,8 +34,9 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources:
-            requests: {cpu: 50m, memory: 64Mi}
-            limits: {memory: 512Mi}
+            # A backlog takes under 128 MB. The rest is for a full --stuck-buffer, and events of many megabytes.
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {memory: 320Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
