@@ -38,6 +38,7 @@ def secure_kafka(authority: Authority) -> Kafka:
     modules = "org.apache.kafka.common.security"
     plain = f'{modules}.plain.PlainLoginModule required user_{USER}="{PASSWORD}" user_shop="{PASSWORD}";'
     scram = f"{modules}.scram.ScramLoginModule required;"
+    unsigned = f'{modules}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
     return Kafka(
         authorizer=True,
         listeners={"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL"},
@@ -49,7 +50,8 @@ def secure_kafka(authority: Authority) -> Kafka:
             "ssl.truststore.type": "PEM",
             "ssl.truststore.certificates": authority.certificate.read_text(),
             "listener.name.mutual.ssl.client.auth": "required",
-            "listener.name.sasl.sasl.enabled.mechanisms": ",".join(MECHANISMS),
+            "listener.name.sasl.sasl.enabled.mechanisms": ",".join([*MECHANISMS, "OAUTHBEARER"]),
+            "listener.name.sasl.oauthbearer.sasl.jaas.config": unsigned,
             "listener.name.sasl.plain.sasl.jaas.config": plain,
             "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
             "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,

@@ -1,13 +1,19 @@
 """TLS, SASL and SCRAM to both servers, wrong logins, and secrets that change."""
 
+import base64
+import http.server
+import json
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import confluent_kafka
 import pytest
 
 from harness import Pipeline, Postgres, paths, stays
+from harness.ports import HOST
 from manual import create_shipper_role
 from secured import MECHANISMS, PASSWORD, USER, Authority, demand_tls_and_scram, rotate, sasl_login, secure_kafka
 
@@ -82,6 +88,83 @@ def test_check_names_a_librdkafka_too_old_for_scram(pipeline, authority, tmp_pat
     env = sasl_login(authority.certificate, rotate(tmp_path / "password", PASSWORD), "SCRAM-SHA-512")
     check = pipeline.shipper.command("check", env=env, status=None)
     assert ("2.6.1 or later" in check.text) == (int(version) < 0x020601FF)
+
+
+def test_a_cloud_providers_file_for_every_client_is_accepted(pipeline, authority, tmp_path):
+    use_listener(pipeline, "SASL", USER)
+    file = tmp_path / "client.properties"
+    file.write_text(f"""
+        # For producers, consumers and admin clients
+        bootstrap.servers={pipeline.shipper.options.pop("brokers")}
+        security.protocol=SASL_SSL
+        sasl.mechanisms=PLAIN
+        sasl.username={USER}
+        sasl.password={PASSWORD}
+        ssl.ca.location={authority.certificate}
+        session.timeout.ms=45000
+        group.id=orders
+        auto.offset.reset=earliest
+        client.id=orders-client
+        schema.registry.url=https://registry.invalid
+        basic.auth.credentials.source=USER_INFO
+    """)
+    pipeline.shipper.command("check", "-F", str(file))
+    pipeline.start("-F", str(file))
+    pipeline.emit(1)
+    assert pipeline.numbers(1) == [1]
+
+
+@pytest.fixture
+def token_endpoint():
+    """Gives an unsigned token for USER to a client that knows the password."""
+
+    def encoded(claims):
+        return base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            known = self.headers["Authorization"] == "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+            claims = {"sub": USER, "iat": int(time.time()), "exp": int(time.time()) + 3600}
+            body = json.dumps({"access_token": f"{encoded({'alg': 'none'})}.{encoded(claims)}."}).encode()
+            self.send_response(200 if known else 401)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.HTTPServer((HOST, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://{HOST}:{server.server_port}/token"
+        server.shutdown()
+
+
+def test_oauthbearer_names_what_it_lacks(pipeline, authority, token_endpoint, new_librdkafka):
+    use_listener(pipeline, "SASL", USER)
+    env = tls(authority.certificate) | {"OUTBOX_KAFKA_SECURITY_PROTOCOL": "SASL_SSL", "no_proxy": HOST}
+    env |= {"OUTBOX_KAFKA_SASL_MECHANISM": "OAUTHBEARER"}
+    remedy = {
+        "sasl.oauthbearer.method": "oidc",
+        "sasl.oauthbearer.token.endpoint.url": token_endpoint,
+        "sasl.oauthbearer.client.id": USER,
+        "sasl.oauthbearer.client.secret": PASSWORD,
+    }
+    for command in ("check", "run"):
+        complaint = pipeline.shipper.command(command, env=env, status=2).text
+        assert all(name in complaint for name in remedy)
+
+    properties = [word for name, value in remedy.items() for word in ("-X", f"{name}={value}")]
+    pipeline.shipper.start(*properties, env=env | new_librdkafka)
+    pipeline.emit(1)
+    assert pipeline.numbers(1) == [1]
+
+
+def test_a_kubernetes_service_named_like_a_property_is_ignored(pipeline):
+    use_listener(pipeline, "CLIENT", "ANONYMOUS")
+    links = {"OUTBOX_KAFKA_SERVICE_HOST": HOST, "OUTBOX_KAFKA_PORT": f"tcp://{HOST}:9092"}
+    pipeline.shipper.start(env=links)
+    pipeline.emit(1)
+    assert pipeline.numbers(1) == [1]
 
 
 def test_a_wrong_password_waits_for_its_file_to_be_corrected(pipeline, authority, tmp_path):
