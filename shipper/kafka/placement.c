@@ -103,6 +103,6 @@ Member *placement_choose(Pool *pool, const Partition *partition, const Broker *b
     if ((is_full || is_risky(connection, partition, broker, now)) && may_find_better(pool, partition, need, now))
         return NULL;
     bool queued = connection->requests > 0 ? !found_free : now - partition->listed_at > NEAR;
-    pool_note_round(pool, has_home ? NEED_BULK : need, can_queue && queued, broker->waiting.length);
+    pool_note_round(pool, broker, has_home ? NEED_BULK : need, can_queue && queued);
     return member;
 }

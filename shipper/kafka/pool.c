@@ -96,12 +96,13 @@ bool pool_may_gain(const Pool *pool, ClientKind kind)
     return has_room(pool, kind) || count_members(pool, kind).opening > 0;
 }
 
-void pool_note_round(Pool *pool, Need need, bool queued, guint waiting)
+void pool_note_round(Pool *pool, const Broker *broker, Need need, bool queued)
 {
     bool solo = need == NEED_SOLO || (need == NEED_ANY && pool->targets[CLIENT_SOLO] < kind_limit(pool, CLIENT_SOLO));
     double *share = &pool->queueing[solo ? CLIENT_SOLO : CLIENT_BULK];
     *share += (queued - *share) / QUEUEING_MEMORY;
-    pool->waiting = waiting;
+    if (queued)
+        pool->queued_at = broker;
 }
 
 static void add_topic(Member *member, const Topic *topic)
@@ -179,9 +180,11 @@ static void grow(Pool *pool, ClientKind kind, Micros now)
     if (pool->queueing[kind] <= QUEUEING_TOLERATED)
         return;
     Census census = count_members(pool, kind);
-    guint wanted = MAX(2 * pool->targets[kind], pool->waiting / REQUESTS_IN_FLIGHT);
+    guint wanted = MAX(2 * pool->targets[kind], pool->queued_at->waiting.length / REQUESTS_IN_FLIGHT);
+    // A client for each of the broker's partitions is all that can help.
+    guint useful = MIN(pool->queued_at->seats_taken, kind_limit(pool, kind));
     if (census.opening == 0 && census.sound >= pool->targets[kind])
-        pool->targets[kind] = MAX(MIN(wanted, kind_limit(pool, kind)), least_targets[kind]);
+        pool->targets[kind] = MAX(pool->targets[kind], MIN(wanted, useful));
     pool->queueing[kind] = 0;
     pool->grew_at = now;
 }

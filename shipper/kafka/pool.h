@@ -53,9 +53,9 @@ typedef enum {
 typedef struct {
     GPtrArray *members; // the oldest first
     guint limit;
-    guint targets[2];   // by ClientKind
-    double queueing[2]; // the share of recent rounds that found no free connection
-    guint waiting;      // partitions, at the broker of the latest round
+    guint targets[2];        // by ClientKind
+    double queueing[2];      // the share of recent rounds that found no free connection
+    const Broker *queued_at; // where a round last found no free connection
     guint serial;
     const Topic *latest_topic;
     Micros grew_at, opened_at, next_shrink, next_opening;
@@ -68,8 +68,8 @@ bool pool_has_ready(const Pool *pool, ClientKind kind);
 bool pool_may_gain(const Pool *pool, ClientKind kind);
 Connection *member_connection(Member *member, const Broker *broker);
 
-// A round is about to start. It may have found no free connection, and so many partitions wait for its broker.
-void pool_note_round(Pool *pool, Need need, bool queued, guint waiting);
+// A round is about to start. It has queued if it found no free connection.
+void pool_note_round(Pool *pool, const Broker *broker, Need need, bool queued);
 
 // Each is about the partition's round.
 void pool_part_started(Pool *pool, const Partition *partition, Micros now);
