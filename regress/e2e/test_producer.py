@@ -14,10 +14,6 @@ def in_order(numbers, spread):
     return {f"a{key}": [n for n in numbers if n % spread == key] for key in range(spread)}
 
 
-def delivered(running):
-    return running.metric("outbox_events_delivered_total")
-
-
 @pytest.fixture(scope="module")
 def three_brokers():
     with Kafka(3, cluster_id="YW5vdGhlci1jbHVzdGVyLQ") as cluster:
@@ -55,10 +51,10 @@ def test_a_dead_partition_stops_no_other(lopsided, fault):
 @pytest.mark.refusals
 def test_partitions_are_added_while_one_is_dead(lopsided):
     running, kafka = lopsided.running, lopsided.kafka
-    kafka.brokers[2].freeze()
+    kafka.brokers[2].kill()
     lopsided.emit_many(range(KEYS, 2 * KEYS), spread=KEYS)
     running.wait_for_metric("outbox_events_delivered_total", 2 * KEYS - lopsided.keys_of_the_first)
-    wait_for(lambda: kafka.topics()[lopsided.topic].partitions[0].leader < 0, "the broker to be fenced")
+    running.wait_for_log("partition 0 has no leader")
     kafka.add_partitions(lopsided.topic, [[0], [1], [0]])
 
     written = 2 * KEYS
@@ -97,7 +93,7 @@ def test_a_partition_short_of_replicas_stops_no_other_on_its_broker(database, th
             pipeline.emit_many(range(1, 5000), aggregate_type=sick, padding=1000)
             pipeline.emit(1, aggregate_type=pipeline.topic)
             assert pipeline.numbers(2) == [0, 1]
-            assert delivered(running) == 3
+            running.wait_for_metric("outbox_events_delivered_total", 3)
         finally:
             kafka.heal()
         assert pipeline.numbers(5000, sick) == list(range(5000))
