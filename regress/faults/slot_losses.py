@@ -78,5 +78,10 @@ def dump_and_restore(stage: Stage, _rng: Random) -> None:
     stage.postgres.tool("pg_dump", "--no-sync", "--file", dump, stage.database.dsn())
     successor.tool("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file", dump, restored.dsn())
     stage.move_to(successor)
-    # Not through the proxy, which other faults may be cutting.
-    stage.shipper.command("init", "--ship-existing", "--dsn", restored.dsn(), timeout=PATIENCE)
+
+    # Not through the proxy, which other faults may be cutting. A frozen instance can hold the lock for a while.
+    def answered() -> bool:
+        answer = ["init", "--ship-existing", "--dsn", restored.dsn()]
+        return stage.shipper.command(*answer, status=None, timeout=PATIENCE).status == 0
+
+    wait_for(answered, "init to take the answer", PATIENCE)
