@@ -46,7 +46,7 @@ ALTER TABLE outbox.slots
     ALTER allows_unordered_recovery SET DEFAULT false,
     ALTER destination DROP DEFAULT;
 
--- The view of a replication slot that can still be read.
+-- A row if the replication slot can still be read.
 CREATE FUNCTION outbox.valid_slot(slot text) RETURNS TABLE (confirmed pg_lsn, active boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT r.confirmed_flush_lsn, r.active FROM pg_replication_slots r
@@ -380,7 +380,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     END
 $$;
 
--- The leader calls this just before it drops the replication slot. Consent holds for one replacement.
+-- The leader calls this just before it drops the replication slot. Consent holds for one replacement. Without it
+-- the gap reaches a little back, for removals that the statistics do not show yet.
 CREATE FUNCTION outbox.begin_replacing(slot text, epoch bigint) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -390,8 +391,9 @@ BEGIN
     PERFORM outbox.fence($1, $2), outbox.review($1);
     SELECT outbox.question(s) INTO question FROM outbox.slots s WHERE s.slot = $1;
     UPDATE outbox.slots s
-    SET gap_from = CASE WHEN s.may_replace THEN now() ELSE coalesce(s.gap_from, now()) END, gap_until = NULL,
-        replaced_at = now(), replaced_in_epoch = s.epoch, may_replace = false
+    SET gap_from = CASE WHEN s.may_replace THEN now() ELSE coalesce(s.gap_from, greatest(
+            now() - interval '15 seconds', s.settled_at, s.acknowledged_at, s.replaced_at)) END,
+        gap_until = NULL, replaced_at = now(), replaced_in_epoch = s.epoch, may_replace = false
     WHERE s.slot = $1 AND question IS NULL;
     RETURN question;
 END $$;

@@ -11,7 +11,6 @@ static const char read_sql[] =
     "       stored.outbox_table <> $3::regclass AND stored.table_name = $3 AS table_replaced,"
     "       CASE WHEN s.position <> '0/0' THEN outbox.need_for_recovery(s) END AS loss,"
     "       s.home <> outbox.home() AS is_copy, outbox.question(s) AS question,"
-    "       outbox.removes_rows(s) AS removes_rows,"
     "       CASE WHEN s.decoding_error_position = s.position THEN s.decoding_errors END AS decoding_errors,"
     "       outbox.is_undecodable(s) AND outbox.slot_loss($1) IS NULL AND s.coverage = c.fingerprint"
     "           AND s.decoding_error_at < now() - interval '1 minute' AS may_decode_again,"
@@ -39,7 +38,6 @@ Registration *registration_read(Db *db, const Settings *settings, const Table *t
         .recovering = db_bool(row, 0, db_column(row, "recovering")),
         .is_copy = db_bool(row, 0, db_column(row, "is_copy")),
         .question = db_text(row, 0, db_column(row, "question")),
-        .removes_rows = db_bool(row, 0, db_column(row, "removes_rows")),
         .allows_unordered_recovery = db_bool(row, 0, db_column(row, "allows_unordered_recovery")),
         .shipped_existing = db_bool(row, 0, db_column(row, "shipped_existing")),
         .position = db_lsn(row, 0, db_column(row, "position")),
