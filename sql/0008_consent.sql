@@ -177,7 +177,7 @@ BEGIN
           AND d.topic = outbox.expand_topic(former ->> 'topic', d.aggregate_type, d.event_type);
         GET DIAGNOSTICS moved = ROW_COUNT;
     END IF;
-    IF former ->> 'key' <> $2 ->> 'key' THEN
+    IF former ->> 'key' IS DISTINCT FROM $2 ->> 'key' THEN
         UPDATE public.outbox_dlq d SET key = NULL WHERE d.slot = $1 AND d.resolved_at IS NULL AND d.key IS NOT NULL;
     END IF;
     RETURN moved;
