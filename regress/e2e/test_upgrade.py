@@ -191,8 +191,13 @@ def test_dead_letters_keep_their_state_through_a_recovery_that_was_half_done(old
     bulk = {f"bulk{n}": list(range(n, 20000, 10)) for n in range(10)}
     sent = {"failed": [1, 2, 3], "retrying": [100, 2], "delivered": [100, 2], "discarded": [2]}
     assert numbers_by_key(first_copies(records)) == bulk | sent
-    assert {key: numbers for key, numbers in numbers_by_key(records).items() if key in sent} == sent
-    assert [record.headers.get("corrected") for record in records if record.key == b"retrying"] == ["yes", None]
+    # The recovery repeats delivered rows as they stand, so that each key ends on its latest event.
+    copies = numbers_by_key(records)
+    for key, numbers in sent.items():
+        assert set(copies[key]) == set(numbers)
+        assert copies[key][-1] == numbers[-1]
+    corrections = {(record.n, record.headers.get("corrected")) for record in records if record.key == b"retrying"}
+    assert corrections == {(100, "yes"), (2, None)}
 
 
 @pytest.mark.sources("poll")
