@@ -238,7 +238,7 @@ static void step(void)
     }
     tend_pool(world.rounds, world.now);
     rounds_advance(world.rounds, world.now);
-    g_assert_cmpuint(2 * (pool->members->len + 2), <=, world.max_connections);
+    g_assert_cmpuint(pool->members->len + 2, <=, world.max_connections / 2);
 }
 
 // Whether every event is settled, or waits for a silent broker and is known to.

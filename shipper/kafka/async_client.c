@@ -65,7 +65,8 @@ static void *serve(void *data)
     AsyncClient *async = data;
     g_autoptr(GError) error = NULL;
     GPtrArray *topics = g_ptr_array_new_with_free_func((GDestroyNotify)rd_kafka_topic_destroy);
-    Client *client = async->client = client_new(async->properties, async->kind, async->wake_fd, &error);
+    Client *client = client_new(async->properties, async->kind, async->wake_fd, &error);
+    async->client = client;
     if (!client)
         async->failure = g_strdup(error->message);
     eventfd_write(async->wake_fd, 1);
