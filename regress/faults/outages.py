@@ -6,7 +6,7 @@ from random import Random
 from faults.stage import PATIENCE, Stage
 from harness import ShipperProcess, wait_for
 
-# Longer than the shipper's lease and a broker's session.
+# Longer than the shipper's lease, a broker's session, and the time for which the pool keeps an unused client.
 PAST_TIMEOUTS = 11
 
 
@@ -97,6 +97,41 @@ def refuse_kafka_connections(stage: Stage, rng: Random) -> None:
     time.sleep(rng.uniform(0.5, 4))
     for proxy in stage.kafka.proxies:
         proxy.restore()
+
+
+def refuse_one_broker(stage: Stage, rng: Random) -> None:
+    """The cluster still sees the broker, so its partitions get no new leader while the others flow."""
+    proxy = rng.choice(stage.kafka.proxies)
+    proxy.refuse()
+    time.sleep(rng.uniform(1, 6))
+    proxy.restore()
+
+
+def silence_one_broker(stage: Stage, rng: Random) -> None:
+    proxy = rng.choice(stage.kafka.proxies)
+    proxy.black_hole()
+    time.sleep(rng.uniform(1, 6))
+    proxy.cut()
+    proxy.restore()
+
+
+def move_brokers_away(stage: Stage, rng: Random) -> None:
+    """The pool grows, and then all its connections lose their acknowledgements at once."""
+    for proxy in stage.kafka.proxies:
+        proxy.delay = rng.uniform(0.005, 0.03)
+    time.sleep(rng.uniform(3, 8))
+    for proxy in stage.kafka.proxies:
+        proxy.cut()
+        proxy.restore()
+
+
+def move_one_broker_away_and_back(stage: Stage, rng: Random) -> None:
+    """As when a zone degrades. The pool grows, and then has the time to shrink."""
+    proxy = rng.choice(stage.kafka.proxies)
+    proxy.delay = rng.uniform(0.01, 0.1)
+    time.sleep(rng.uniform(2, 4))
+    proxy.restore()
+    time.sleep(PAST_TIMEOUTS + 1)
 
 
 def kill_postgres(stage: Stage, _rng: Random) -> None:

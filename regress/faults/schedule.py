@@ -68,6 +68,10 @@ KAFKA_FAULTS = [
     Fault(outages.cut_kafka_connections, Part.KAFKA_LINKS, 4),
     Fault(outages.lose_kafka_acknowledgements, Part.KAFKA_LINKS, 4),
     Fault(outages.refuse_kafka_connections, Part.KAFKA_LINKS, 3),
+    Fault(outages.refuse_one_broker, Part.KAFKA_LINKS, 2),
+    Fault(outages.silence_one_broker, Part.KAFKA_LINKS, 2),
+    Fault(outages.move_brokers_away, Part.KAFKA_LINKS, 3),
+    Fault(outages.move_one_broker_away_and_back, Part.KAFKA_LINKS),
 ]
 SLOT_FAULTS = [
     Fault(slot_losses.drop_slot, Part.POSTGRES, needs_slot=True),
