@@ -3,7 +3,10 @@ OUT := $(BUILD)/bench
 CFLAGS := -O2 -Wall -Wextra -Werror
 
 .PHONY: all
-all: $(OUT)/drain $(OUT)/witness $(OUT)/null_decoder.so
+all: $(OUT)/far $(OUT)/drain $(OUT)/witness $(OUT)/null_decoder.so
+
+$(OUT)/far: far.c | $(OUT)
+	$(CC) $(CFLAGS) -pthread -o $@ $<
 
 $(OUT)/drain: LIBRARY := libpq
 $(OUT)/witness: LIBRARY := rdkafka

@@ -1,22 +1,25 @@
-"""The sections in which Kafka is far away or refuses records, or the slot is lost."""
+"""The sections in which Kafka is partly down or refuses records, or the slot is lost."""
 
 import time
 
+from confluent_kafka import KafkaException
+
 from bench import Figures, Table
+from bench.cluster import Cluster, Distance
 from bench.measure import (
     SETTLING_SECONDS,
     appended,
     latency_figures,
     ship_backlog,
     ship_live,
-    ship_steadily,
     wait_for_progress,
 )
 from bench.outbox import Outbox, Shape
 from bench.relays import DECODER, ShipperRelay
 from bench.rig import Rig
 from bench.witness import Witness
-from harness import wait_for
+from harness import Consumer, wait_for
+from harness.consumer import first_copies
 
 POISON_PERIOD_SECONDS = 10
 POISON_EVENT = """
@@ -25,21 +28,31 @@ POISON_EVENT = """
 """
 
 
-def round_trip(rig: Rig) -> Table:
-    [proxy] = rig.kafka.proxies
-    table: Table = {}
-    try:
-        for milliseconds in (2, 10, 50):
-            proxy.delay = milliseconds / 2000
-            with Outbox(rig) as outbox:
-                live = ship_steadily(ShipperRelay(outbox, "decoder", "--brokers", rig.kafka.bootstrap), 5)
-            with Outbox(rig) as outbox:
-                relay = ShipperRelay(outbox, "decoder", "--brokers", rig.kafka.bootstrap)
-                outbox.write_backlog(rig.events(150_000), 1000)
-                table[f"{milliseconds} ms"] = live | {"rate": ship_backlog(relay)["rate"]}
-    finally:
-        proxy.restore()
-    return table
+def dead_partition(rig: Rig) -> Table:
+    """Live orders, while the only broker of one of twelve partitions is dead for five minutes."""
+    with Cluster(3) as cluster, rig.using(cluster.direct, Distance()), Outbox(rig) as outbox:
+        relay, doomed = ShipperRelay(outbox), cluster.kafka.brokers[2]
+        [topic] = relay.topics
+        cluster.kafka.create_topic(topic, assignment=[[doomed.id], *[[number % 2] for number in range(11)]])
+        with relay.running():
+            relay.wait_until_ready()
+            with outbox.peak_load():
+                time.sleep(rig.seconds(10))
+                began = time.time()
+                doomed.kill()
+                time.sleep(300 / (15 if rig.quick else 1))
+                ended = time.time()
+            doomed.start()
+            commits = outbox.commit_times()
+            wait_for(lambda: relay.records() >= len(commits), "the stuck events", ignore=KafkaException)
+            resident = relay.resident_bytes() / 1e6
+        with Consumer(cluster.kafka.client_config, topic) as consumer:
+            records = {int(record.key or b""): record for record in first_copies(consumer.drain(300))}
+        if records.keys() != commits.keys() or _dead_letters(outbox, "failed", "held", "delivered"):
+            raise AssertionError("the events in Kafka are not those that were committed, or some were dead letters")
+    flowing = [number for number, at in commits.items() if began <= at < ended and records[number].partition != 0]
+    delays = [records[number].timestamp_ms / 1000 - commits[number] for number in flowing]
+    return {"The other partitions": {"events": len(delays), "resident_mb": resident} | latency_figures(delays)}
 
 
 def _dead_letters(outbox: Outbox, *states: str) -> int:
@@ -47,6 +60,7 @@ def _dead_letters(outbox: Outbox, *states: str) -> int:
 
 
 def poison(rig: Rig) -> Table:
+    """Live orders, when every 10 s another event is too large for the broker."""
     count = 1 if rig.quick else 2
     with Outbox(rig) as outbox:
 
@@ -81,6 +95,7 @@ def _hold_forbidden_topic(relay: ShipperRelay) -> Figures:
 
 
 def forbidden_topic(rig: Rig) -> Table:
+    """Live orders for a topic that an ACL denies. Latency is to the commit of the row in `outbox_dlq`."""
     with Outbox(rig) as outbox:
         relay = ShipperRelay(outbox)
         with relay.fresh_topics():
@@ -97,10 +112,11 @@ def forbidden_topic(rig: Rig) -> Table:
 
 
 def retries(rig: Rig) -> Table:
-    """Each aggregate has a failed row and a held one, as the name of their topic is too long."""
+    """50,000 aggregates, each with a failed and a held event, are corrected and sent by `dlq retry --all`."""
     events = rig.events(100_000)
     with Outbox(rig, Shape(aggregates=events // 2)) as outbox:
         relay = ShipperRelay(outbox)
+        # The name is too long for Kafka.
         relay.arguments = ["--topic", "x" * 248 + "{aggregate_type}"]
         outbox.write_backlog(events, 1000)
         with relay.fresh_topics(), relay.running():
@@ -161,6 +177,7 @@ def _scan_sequentially(outbox: Outbox) -> float:
 
 
 def recovery(rig: Rig) -> Table:
+    """A backlog is streamed, and recovered from the table. Then a slot that has shipped everything is lost."""
     events = rig.events(5_000_000)
     with Outbox(rig) as outbox:
         streaming, recovering = ShipperRelay(outbox), ShipperRelay(outbox)

@@ -4,8 +4,9 @@ import json
 import time
 
 from bench import Figures, Table
+from bench.cluster import PROGRAMS
 from bench.outbox import PUBLICATION, Outbox
-from bench.rig import PROGRAMS, medians
+from bench.rig import medians
 from harness.process import run
 
 PGOUTPUT_OPTIONS = {"proto_version": "1", "publication_names": PUBLICATION}

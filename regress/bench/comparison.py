@@ -1,14 +1,15 @@
 """The sections that set the shipper beside Debezium."""
 
+import contextlib
 import time
-from collections.abc import Mapping
 from functools import partial
 
 from bench import Figures, Table
 from bench.ceilings import create_drain_slots, drain_all, peek_all
 from bench.measure import SETTLING_SECONDS, CpuMeter, ship_backlog, ship_live, ship_steadily
-from bench.outbox import Outbox, Shape
+from bench.outbox import ORDERS, Outbox, Shape
 from bench.relays import (
+    BASELINE,
     CONTENDERS,
     DEBEZIUM_DEFAULTS,
     DEBEZIUM_FOR_LATENCY,
@@ -16,9 +17,9 @@ from bench.relays import (
     DECODER,
     PGOUTPUT,
     POLL,
-    Contender,
     DebeziumRelay,
-    tuning,
+    Entries,
+    entered,
 )
 from bench.rig import Rig, medians
 
@@ -35,58 +36,68 @@ SHAPES = {
 }
 
 
-def race(outbox: Outbox, entries: list[tuple[str, Contender]], events: int, per_transaction: int) -> Table:
-    """Writes one backlog, which the entries ship in turn. Those of one label give a median."""
-    relays = [(label, contender(outbox)) for label, contender in entries]
-    outbox.write_backlog(outbox.rig.events(events), per_transaction)
-    runs: dict[str, list[Figures]] = {}
-    for label, relay in relays:
-        runs.setdefault(label, []).append(ship_backlog(relay))
-    return {label: medians(own) for label, own in runs.items()}
+def race(rig: Rig, shape: Shape, entries: Entries, events: int, per_transaction: int, *, drains: bool = False) -> Table:
+    """Writes a backlog, which the entries ship in turn. Those of one label give a median."""
+    with contextlib.ExitStack() as stack:
+        # The poll source marks its rows and another release has its own schema, so each has a database to itself.
+        homes = {label: (label == POLL, label == BASELINE) for label, _ in entries}
+        outboxes = {
+            (polled, of_baseline): stack.enter_context(Outbox(rig, shape, polled=polled, of_baseline=of_baseline))
+            for polled, of_baseline in set(homes.values())
+        }
+        runs: dict[str, list[Figures]] = {label: [] for label in homes}
+        relays = []
+        # A slot reads every database's WAL, so it is made only just before its own backlog is written.
+        for home, outbox in outboxes.items():
+            own = [(turn, label, make(outbox)) for turn, (label, make) in enumerate(entries) if homes[label] == home]
+            relays += own
+            if drains and not any(home):
+                create_drain_slots(outbox)
+            outbox.write_backlog(rig.events(events), per_transaction)
+        for _, label, relay in sorted(relays, key=lambda entry: entry[0]):
+            runs[label].append(ship_backlog(relay))
+        table = {label: medians(own) for label, own in runs.items()}
+        return table | drain_all(outboxes[False, False]) | peek_all(outboxes[False, False]) if drains else table
 
 
-def entered(*labels: str) -> list[tuple[str, Contender]]:
-    return [(label, CONTENDERS[label]) for label in labels]
-
-
-def steadily(rig: Rig, contenders: Mapping[str, Contender], seconds: float) -> Table:
+def steadily(rig: Rig, entries: Entries, seconds: float, shape: Shape = ORDERS) -> Table:
     table: Table = {}
-    for label, contender in contenders.items():
-        with Outbox(rig, polled=label == POLL) as outbox:
+    for label, contender in entries:
+        with Outbox(rig, shape, polled=label == POLL, of_baseline=label == BASELINE) as outbox:
             table[label] = ship_steadily(contender(outbox), seconds)
     return table
 
 
 def warm_up(rig: Rig, with_debezium: bool) -> None:
     """The broker and Connect reach their full speed only after about half a million events."""
-    with Outbox(rig) as outbox:
-        race(outbox, entered(*[DEBEZIUM_FOR_RATE if with_debezium else DECODER] * 2 * rig.repeats), 100_000, 2)
-    steadily(rig, dict(entered(DEBEZIUM_FOR_LATENCY if with_debezium else DECODER)), 8)
+    race(rig, ORDERS, entered(rig, *[DEBEZIUM_FOR_RATE if with_debezium else DECODER] * 2 * rig.repeats), 100_000, 2)
+    steadily(rig, entered(rig, DEBEZIUM_FOR_LATENCY if with_debezium else DECODER), 8)
 
 
 def _backlog(rig: Rig, events: int, per_transaction: int) -> Table:
     # Interleaved, so that a slow spell of the machine is shared.
-    labels = [DECODER, PGOUTPUT, DEBEZIUM_FOR_RATE] * rig.repeats + [DEBEZIUM_DEFAULTS]
-    with Outbox(rig) as outbox:
-        create_drain_slots(outbox)
-        table = race(outbox, entered(*labels), events, per_transaction) | drain_all(outbox) | peek_all(outbox)
-    with Outbox(rig, polled=True) as outbox:
-        return table | race(outbox, entered(POLL), events // 2, per_transaction)
+    labels = [DECODER, BASELINE, PGOUTPUT, DEBEZIUM_FOR_RATE] * rig.repeats + [DEBEZIUM_DEFAULTS]
+    table = race(rig, ORDERS, entered(rig, *labels), events, per_transaction, drains=True)
+    return table | race(rig, ORDERS, entered(rig, POLL), events // 2, per_transaction)
 
 
 def backlog(rig: Rig) -> Table:
+    """A backlog of one-order transactions on loopback. The "Drain" rows only read a slot, and so bound any relay."""
     return _backlog(rig, 200_000, 1)
 
 
 def bulk_backlog(rig: Rig) -> Table:
+    """A backlog of 1,000-event transactions on loopback."""
     return _backlog(rig, 300_000, 1000)
 
 
 def steady(rig: Rig) -> Table:
-    table = steadily(rig, CONTENDERS, 10)
-    # A JVM keeps the heap that a backlog gave it, so only a new one shows what this load needs.
+    """Live orders on loopback. A JVM keeps the heap that a backlog gave it, so only a new one shows what they need."""
+    table = steadily(rig, entered(rig, *CONTENDERS), 10)
+    if not rig.with_debezium:
+        return table
     with rig.new_worker() as worker:
-        return table | steadily(rig, {FRESH_DEBEZIUM: partial(DebeziumRelay, tuning={}, worker=worker)}, 4)
+        return table | steadily(rig, [(FRESH_DEBEZIUM, partial(DebeziumRelay, tuning={}, worker=worker))], 4)
 
 
 def _beside_update(outbox: Outbox, label: str) -> Figures:
@@ -108,17 +119,19 @@ def _beside_update(outbox: Outbox, label: str) -> Figures:
 
 
 def unrelated_update(rig: Rig) -> Table:
+    """Live orders while one `UPDATE` changes 2,000,000 rows of another table, and for 5 s after it."""
     table: Table = {}
-    for label in (DECODER, PGOUTPUT, DEBEZIUM_FOR_LATENCY):
+    for label, _ in entered(rig, DECODER, PGOUTPUT, DEBEZIUM_FOR_LATENCY):
         with Outbox(rig) as outbox:
             table[label] = _beside_update(outbox, label)
     return table
 
 
 def idle(rig: Rig) -> Table:
+    """No writes at all."""
     table: Table = {}
-    for label, contender in CONTENDERS.items():
-        with Outbox(rig, polled=label == POLL) as outbox:
+    for label, contender in entered(rig, *CONTENDERS):
+        with Outbox(rig, polled=label == POLL, of_baseline=label == BASELINE) as outbox:
             relay = contender(outbox)
             with relay.fresh_topics(), relay.running():
                 relay.wait_until_ready()
@@ -131,34 +144,9 @@ def idle(rig: Rig) -> Table:
 
 
 def shapes(rig: Rig) -> Table:
+    """Backlogs of other payloads, keys and topics on loopback, one run each."""
     table: Table = {}
     for name, (shape, events, per_transaction) in SHAPES.items():
-        with Outbox(rig, shape) as outbox:
-            runs = race(outbox, entered(DECODER, DEBEZIUM_FOR_RATE), events, per_transaction)
+        runs = race(rig, shape, entered(rig, DECODER, BASELINE, DEBEZIUM_FOR_RATE), events, per_transaction)
         table |= {f"{name}: {label}": figures for label, figures in runs.items()}
     return table
-
-
-def _candidates(*settings: tuple[int, int, int, int]) -> dict[str, Contender]:
-    label = "poll {} ms, linger {} ms, {} records, {} bytes"
-    return {label.format(*values): partial(DebeziumRelay, tuning=tuning(*values)) for values in settings}
-
-
-def rate_sweep(rig: Rig) -> Table:
-    candidates = _candidates(
-        *[(poll_ms, 20, 1024, 256 << 10) for poll_ms in (1, 5, 10, 50)],
-        *[(5, 20, batch, 256 << 10) for batch in (256, 4096, 16384)],
-        (5, 5, 1024, 64 << 10),
-        (10, 50, 32768, 1 << 20),
-    )
-    table: Table = {}
-    for name, events, per_transaction in (("One order", 200_000, 1), ("1,000 events", 300_000, 1000)):
-        with Outbox(rig) as outbox:
-            runs = race(outbox, list(candidates.items()), events, per_transaction)
-        table |= {f"{name}: {label}": figures for label, figures in runs.items()}
-    return table
-
-
-def latency_sweep(rig: Rig) -> Table:
-    pauses = ((1, 0), (1, 1), (2, 0), (5, 2))
-    return steadily(rig, _candidates(*[(*pause, 2048, 16384) for pause in pauses], (1, 0, 256, 16384)), 10)

@@ -1,5 +1,6 @@
 """The two basic measurements: a relay working off a backlog, and a relay keeping up with live orders."""
 
+import contextlib
 import ctypes
 import math
 import time
@@ -12,6 +13,7 @@ from bench.witness import Witness
 
 SETTLING_SECONDS = 2
 STALL_SECONDS = 60
+WATCHED_PARTITIONS = 100
 
 
 def cpu_seconds(pid: int) -> float:
@@ -93,14 +95,20 @@ def ship_backlog(relay: Relay) -> Figures:
         with relay.running():
             meter = CpuMeter(relay, from_launch=True)
             wait_for_progress(relay, relay.records, outbox.backlog)
-            costs = per_event(meter.seconds(), outbox.backlog) | {"resident_mb": relay.resident_bytes() / 1e6}
+            costs = per_event(meter.seconds(), outbox.backlog) | relay.footprint()
         figures = appended(relay, launched) | costs
     return figures | {"table_growth_percent": (outbox.bytes_on_disk() / size_before - 1) * 100}
 
 
 def ship_live(relay: Relay, during: Callable[[], None]) -> Figures:
     """Covers the orders that commit while `during` runs."""
-    with relay.fresh_topics(), Witness(relay, "arrival") as witness, relay.running():
+    shape = relay.outbox.shape
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(relay.fresh_topics())
+        # A consumer that kept up with hundreds of partitions would take the cores from the contenders.
+        watches = shape.topics * shape.partitions <= WATCHED_PARTITIONS
+        witness = stack.enter_context(Witness(relay, "arrival")) if watches else None
+        stack.enter_context(relay.running())
         relay.wait_until_ready()
         with relay.outbox.peak_load():
             time.sleep(SETTLING_SECONDS)
@@ -109,11 +117,15 @@ def ship_live(relay: Relay, during: Callable[[], None]) -> Figures:
             ended, cpu = time.time(), meter.seconds()
         commits = relay.outbox.commit_times()
         wait_for_progress(relay, relay.records, len(commits))
-        arrivals = witness.times(commits)
-        resident = relay.resident_bytes()
+        footprint = relay.footprint()
+        arrivals = (witness or stack.enter_context(Witness(relay, "append"))).times(commits)
     delays = [arrivals[number - 1] / 1e6 - at for number, at in commits.items() if began <= at < ended]
-    load = {"order_rate": len(delays) / (ended - began), "resident_mb": resident / 1e6}
-    return load | latency_figures(delays) | per_event(cpu, len(delays))
+    return (
+        {"order_rate": len(delays) / (ended - began)}
+        | footprint
+        | latency_figures(delays)
+        | per_event(cpu, len(delays))
+    )
 
 
 def ship_steadily(relay: Relay, seconds: float) -> Figures:

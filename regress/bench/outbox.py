@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.rig import RELAY_ROLE, Rig
-from harness import Process, Shipper, wait_for
+from harness import Process, Shipper, paths, wait_for
 from harness.debezium import create_publication
 from harness.pipeline import POLLED_TABLE
 from harness.process import Resource
@@ -33,19 +33,23 @@ ORDERS = Shape()
 class Outbox(Resource):
     """The stock table; or, if `polled`, a plain one with `published_at` and an index of its unpublished rows."""
 
-    def __init__(self, rig: Rig, shape: Shape = ORDERS, *, polled: bool = False) -> None:
+    def __init__(self, rig: Rig, shape: Shape = ORDERS, *, polled: bool = False, of_baseline: bool = False) -> None:
         super().__init__()
         self.rig = rig
         self.shape = shape
         self.polled = polled
         self.table = "public.polled_events" if polled else "public.outbox_events"
         self.backlog = 0
+        self.baseline = rig.baseline if of_baseline else None
 
     def open(self) -> None:
         self.database = self.cleanup.enter_context(self.rig.postgres.database())
-        self.shipper = self.cleanup.enter_context(
-            Shipper({"dsn": self.database.dsn(user=RELAY_ROLE), "table": self.table, "brokers": self.rig.brokers})
-        )
+        options = {"dsn": self.database.dsn(user=RELAY_ROLE), "table": self.table, "brokers": self.rig.route.brokers}
+        binary = self.baseline / "outbox-shipper" if self.baseline else paths.SHIPPER
+        self.shipper = self.cleanup.enter_context(Shipper(options, binary=binary))
+        if self.baseline:
+            plugins = f"{self.rig.baseline_plugins}:$libdir"
+            self.database.execute(f"ALTER DATABASE {self.database.name} SET dynamic_library_path = '{plugins}'")
         if self.polled:
             self.database.execute(f"{POLLED_TABLE}; CREATE VIEW outbox_events AS TABLE polled_events")
         else:

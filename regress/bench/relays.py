@@ -9,8 +9,9 @@ from functools import partial
 from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import NewTopic, OffsetSpec
 
+from bench import Figures
 from bench.outbox import PUBLICATION, Outbox
-from bench.rig import RELAY_ROLE
+from bench.rig import RELAY_ROLE, Rig
 from harness import Process, wait_for
 from harness.debezium import Debezium, outbox_connector
 from harness.java import Properties
@@ -35,19 +36,24 @@ class Relay(ABC):
     @abstractmethod
     def resident_bytes(self) -> int: ...
 
+    def footprint(self) -> Figures:
+        connections = self.rig.route.peak_connections(self.process.pid)
+        return {"resident_mb": self.resident_bytes() / 1e6, "connections": connections}
+
     def wait_until_ready(self) -> None:
         self.process.wait_until(lambda: self.outbox.slot_is_active(self.slot), "the stream")
 
     @contextlib.contextmanager
     def fresh_topics(self) -> Iterator[None]:
         admin = self.rig.kafka.admin
-        topics = [NewTopic(name, self.outbox.shape.partitions, 1) for name in self.topics]
+        topics = [NewTopic(name, self.outbox.shape.partitions, len(self.rig.kafka.brokers)) for name in self.topics]
         for created in admin.create_topics(topics).values():
             created.result()
         try:
             # The client would remember a topic as missing if asked for its offsets too soon.
             wait_for(lambda: self.rig.kafka.topics().keys() >= set(self.topics), "the topics")
             wait_for(lambda: self.records() == 0, "their leaders", ignore=KafkaException)
+            self.rig.route.move(self.rig.route.distance)  # which starts the count of connections anew
             yield
         finally:
             for deleted in admin.delete_topics(self.topics).values():
@@ -68,6 +74,8 @@ class ShipperRelay(Relay):
         super().__init__(outbox)
         self.options = ["--slot", self.slot, "--source", source]
         self.arguments = ["--topic", f"{self.slot}.{{aggregate_type}}", *arguments]
+        if certificate := self.rig.route.certificate:
+            self.arguments += ["-X", "security.protocol=SSL", "-X", f"ssl.ca.location={certificate}"]
         outbox.shipper.command("init", "--skip-existing", *self.options)
 
     @contextlib.contextmanager
@@ -100,8 +108,13 @@ class DebeziumRelay(Relay):
             "transforms.outbox.route.by.field": "aggregate_type",
             "transforms.outbox.route.topic.replacement": self.slot + ".${routedByValue}",
             "transforms.outbox.table.fields.additional.placement": ",".join(f"{name}:header" for name in headers),
+            "producer.override.bootstrap.servers": self.rig.route.brokers,
             **tuning,
         }
+        if certificate := self.rig.route.certificate:
+            self.settings["producer.override.security.protocol"] = "SSL"
+            self.settings["producer.override.ssl.truststore.type"] = "PEM"
+            self.settings["producer.override.ssl.truststore.location"] = str(certificate)
         outbox.create_slot(self.slot, "pgoutput")
 
     def running(self) -> AbstractContextManager[None]:
@@ -121,17 +134,19 @@ def tuning(poll_ms: int, linger_ms: int, batch: int = 2048, producer_batch_bytes
         "statistics.metrics.enabled": "false",
         "producer.override.linger.ms": linger_ms,
         "producer.override.batch.size": producer_batch_bytes,
-        "producer.override.buffer.memory": 128 << 20,
+        "producer.override.buffer.memory": 256 << 20,
+        "producer.override.max.request.size": 8 << 20,
         "producer.override.enable.idempotence": "true",
         "producer.override.max.in.flight.requests.per.connection": 5,
     }
 
 
-# The winners of the sweep sections.
+# For the sections on loopback. The grid tries candidates in each cell.
 RATE_TUNING = tuning(poll_ms=5, linger_ms=20, batch=1024, producer_batch_bytes=256 << 10)
 LATENCY_TUNING = tuning(poll_ms=1, linger_ms=0)
 
 DECODER = "Shipper, decoder"
+BASELINE = "Baseline"
 PGOUTPUT = "Shipper, pgoutput"
 POLL = "Shipper, poll"
 DEBEZIUM_DEFAULTS = "Debezium, defaults"
@@ -139,11 +154,19 @@ DEBEZIUM_FOR_RATE = "Debezium, tuned for rate"
 DEBEZIUM_FOR_LATENCY = "Debezium, tuned for latency"
 
 Contender = Callable[[Outbox], Relay]
+Entries = list[tuple[str, Contender]]
 CONTENDERS: dict[str, Contender] = {
     DECODER: ShipperRelay,
+    BASELINE: ShipperRelay,
     PGOUTPUT: partial(ShipperRelay, source="pgoutput"),
     POLL: partial(ShipperRelay, source="poll"),
     DEBEZIUM_FOR_RATE: partial(DebeziumRelay, tuning=RATE_TUNING),
     DEBEZIUM_FOR_LATENCY: partial(DebeziumRelay, tuning=LATENCY_TUNING),
     DEBEZIUM_DEFAULTS: partial(DebeziumRelay, tuning={}),
 }
+
+
+def entered(rig: Rig, *labels: str) -> Entries:
+    """Those of these contenders that take part in this run."""
+    absent = ("Debezium",) * (not rig.with_debezium) + (BASELINE,) * (not rig.baseline)
+    return [(label, CONTENDERS[label]) for label in labels if not label.startswith(absent)]

@@ -1,17 +1,16 @@
-"""Fills the marked parts of the performance page, and draws its charts."""
+"""Prints figures as tables, and fills the marked parts of the performance page."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from bench import Results, Table
-from bench.charts import Bar, Panel, chart
+from bench.grid import CELLS
 from bench.relays import DECODER
-from bench.targets import TARGETS, Target, best
+from bench.targets import TARGETS, best
 
 GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-NOT_MEASURED = "not measured"
 HEADINGS = {
     "events": "Events",
     "order_rate": "Orders/s",
@@ -26,29 +25,25 @@ HEADINGS = {
     "relay_cpu_percent": "Relay CPU, % of a core",
     "database_cpu_percent": "Database CPU, % of a core",
     "resident_mb": "Memory, MB",
+    "connections": "Connections",
     "spilled_mb": "Spilled, MB",
     "table_growth_percent": "Table growth, %",
     "plain_ms": "Without, ms",
     "guarded_ms": "With, ms",
     "runs": "Runs",
 }
-# Each panel is a title, a section and a figure.
-HEADLINE = [
-    ("Backlog of one-order transactions, events/s", "backlog", "rate"),
-    ("p99 during an unrelated 2,000,000-row UPDATE, ms", "unrelated_update", "p99_ms"),
-    ("Relay CPU per event in that backlog, µs", "backlog", "relay_cpu_us"),
-    ("Memory at 1,100 orders/s, MB", "steady", "resident_mb"),
+GRID_HEADINGS = [
+    "Broker",
+    "Events/s",
+    "Debezium",
+    "Ratio",
+    "p99, ms",
+    "Debezium",
+    "Ratio",
+    "Memory live, MB",
+    "In the backlog",
+    "Connections",
 ]
-CHARTS = {
-    "backlogs": [
-        ("One-order transactions, events/s", "backlog", "rate"),
-        ("1,000-event transactions, events/s", "bulk_backlog", "rate"),
-    ],
-    "latency": [
-        ("p99 at 1,100 orders/s, ms", "steady", "p99_ms"),
-        ("The same during an unrelated UPDATE, ms", "unrelated_update", "p99_ms"),
-    ],
-}
 
 
 def number(value: float) -> str:
@@ -68,17 +63,39 @@ def section_table(table: Table) -> str:
     return _markdown(["", *(HEADINGS[name] for name in names)], rows, "---:")
 
 
-def _verdict(target: Target, results: Results) -> list[str]:
-    stated = [target.subject, f"{target.bound} {number(target.limit)}{target.unit}"]
-    try:
-        measured = target.formula(results)
-    except KeyError:
-        return [*stated, "", NOT_MEASURED]
-    return [*stated, number(measured) + target.unit, "met" if target.is_met(measured) else "**missed**"]
-
-
 def targets_table(results: Results) -> str:
-    return _markdown(["Work", "Target", "Measured", ""], [_verdict(target, results) for target in TARGETS], "---")
+    """Those that can be judged from these results."""
+    rows = []
+    for target in TARGETS:
+        try:
+            measured = target.formula(results)
+        except KeyError:
+            continue
+        stated = f"{target.bound} {number(target.limit)}{target.unit}"
+        verdict = "met" if target.is_met(measured) else "**missed**"
+        rows.append([target.subject, stated, number(measured) + target.unit, verdict])
+    return _markdown(["Work", "Target", "Measured", ""], rows, "---")
+
+
+def _beside_debezium(table: Table, figure: str) -> list[str]:
+    found: list[float] = []
+    with contextlib.suppress(KeyError):
+        found.append(best(table, DECODER, figure))
+        found.append(best(table, "Debezium", figure))
+        found.append(found[0] / found[1])
+    return [*map(number, found), "", "", ""][:3]
+
+
+def _grid_row(title: str, table: Table) -> list[str]:
+    runs = [table.get(f"{DECODER}, {kind}") for kind in ("live", "backlog")]
+    memory = [number(run["resident_mb"]) if run else "" for run in runs]
+    connections = number(max(run["connections"] for run in runs if run))
+    return [title, *_beside_debezium(table, "rate"), *_beside_debezium(table, "p99_ms"), *memory, connections]
+
+
+def grid_table(results: Results) -> str:
+    rows = [_grid_row(cell.title, results[cell.name]) for cell in CELLS if cell.name in results]
+    return _markdown(GRID_HEADINGS, rows, "---:") if rows else ""
 
 
 def _environment_table(record: dict[str, Any]) -> str:
@@ -87,27 +104,7 @@ def _environment_table(record: dict[str, Any]) -> str:
     for name, section in record.items():
         sections.setdefault(section["environment"], []).append(f"`{name}`")
     rows = [[text, "all" if len(sections) == 1 else ", ".join(names)] for text, names in sections.items()]
-    return _markdown(["Measured on", "Sections"], rows, "---")
-
-
-def _headline_panel(title: str, table: Table, figure: str) -> Panel:
-    values = {"outbox-shipper": best(table, DECODER, figure), "Debezium at its best": best(table, "Debezium", figure)}
-    return Panel(title, [Bar(name, value, number(value), "shipper" in name) for name, value in values.items()])
-
-
-def _full_panel(title: str, table: Table, figure: str) -> Panel:
-    values = {label: row[figure] for label, row in table.items() if label.startswith(("Shipper", "Debezium"))}
-    if figure == "rate":
-        values["Bare pgoutput, no Kafka"] = best(table, "Drain pgoutput", figure)
-    return Panel(title, [Bar(label, value, number(value), "Shipper" in label) for label, value in values.items()])
-
-
-def draw_charts(results: Results, directory: Path) -> None:
-    for name, specifications in {"headline": HEADLINE, **CHARTS}.items():
-        draw = _headline_panel if name == "headline" else _full_panel
-        panels = [draw(title, results[part], figure) for title, part, figure in specifications if part in results]
-        if panels:
-            (directory / f"{name}.svg").write_text(chart(panels))
+    return _markdown(["Measured on", "Sections"], rows, "---") if rows else ""
 
 
 def results_of(record: dict[str, Any]) -> Results:
@@ -116,6 +113,10 @@ def results_of(record: dict[str, Any]) -> Results:
 
 def fill_page(page: str, record: dict[str, Any]) -> str:
     results = results_of(record)
-    parts = {name: section_table(table) for name, table in results.items()}
-    parts |= {"targets": targets_table(results), "environment": _environment_table(record)}
-    return GENERATED.sub(lambda found: found[1] + parts.get(found[2], "Not measured.\n") + found[3], page)
+    others = [
+        f"\n## `{name}`\n\n{section['caption']}\n\n{section_table(section['table'])}"
+        for name, section in record.items()
+        if name not in {cell.name for cell in CELLS}
+    ]
+    parts = {"grid": grid_table(results), "environment": _environment_table(record), "sections": "".join(others)}
+    return GENERATED.sub(lambda found: found[1] + parts[found[2]] + found[3], page)

@@ -1,17 +1,19 @@
 """The servers that all contenders share, and the size of the work."""
 
+import contextlib
 import itertools
 import shutil
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from bench import Figures
-from harness import Kafka, Postgres, paths
+from bench.cluster import PROGRAMS, Cluster, Distance, Route
+from harness import Kafka, Postgres
 from harness.debezium import Debezium
 from harness.process import Resource
 
-PROGRAMS = paths.BUILD / "bench"
 # Relays log in under a role of their own, by which their backends are found.
 RELAY_ROLE = "relay"
 POSTGRES_SETTINGS = {
@@ -28,10 +30,15 @@ CONNECT_JVM = ("-Xms256m", "-Xmx2g", "-XX:+UseParallelGC")
 
 
 class Rig(Resource):
-    """`quick` shrinks the work until it only shows that a section runs."""
+    """`quick` shrinks the work until it only shows that a section runs.
 
-    def __init__(self, quick: bool) -> None:
+    `baseline` is the build directory of another release, whose shipper and plugin then run beside ours.
+    """
+
+    def __init__(self, quick: bool, with_debezium: bool, baseline: Path | None) -> None:
         super().__init__()
+        self.with_debezium = with_debezium
+        self.baseline = baseline
         self.quick = quick
         self.repeats = 1 if quick else 3
         self._serial = itertools.count(1)
@@ -42,23 +49,29 @@ class Rig(Resource):
         shutil.copy(PROGRAMS / "null_decoder.so", self.postgres.directory)
         if allowed := self.postgres.settings.get("output_plugin_libraries"):
             self.postgres.configure({"output_plugin_libraries": f"{allowed}, null_decoder"})
-        self.kafka = self.cleanup.enter_context(
-            Kafka(
-                properties={
-                    "log.message.timestamp.type": "LogAppendTime",
-                    "log.segment.delete.delay.ms": 0,
-                    "log.initial.task.delay.ms": 0,
-                },
-                listeners={"DIRECT": "PLAINTEXT"},
-                authorizer=True,
-                proxied=True,
-                full_strength=True,
-            )
-        )
-        self.brokers = self.kafka.address("DIRECT")
+        if self.baseline:
+            self.baseline_plugins = self.postgres.directory / "baseline"
+            self.baseline_plugins.mkdir(0o755)
+            shutil.copy(self.baseline / f"pg{self.postgres.major}" / "outbox_decoder.so", self.baseline_plugins)
+        self.cluster = self.cleanup.enter_context(Cluster(1))
+        self.route = self.cluster.direct
+
+    @property
+    def kafka(self) -> Kafka:
+        return self.route.kafka
+
+    @contextlib.contextmanager
+    def using(self, route: Route, distance: Distance) -> Iterator[None]:
+        """Relays that are made in the block go this way."""
+        usual, self.route = self.route, route
+        route.move(distance)
+        try:
+            yield
+        finally:
+            self.route = usual
 
     def new_worker(self) -> Debezium:
-        return Debezium(self.kafka, worker={"bootstrap.servers": self.brokers}, jvm=CONNECT_JVM)
+        return Debezium(self.cluster.kafka, jvm=CONNECT_JVM)
 
     @cached_property
     def worker(self) -> Debezium:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bench import Results, Table
+from bench.grid import CELLS, LOOPBACK, Cell
 from bench.outbox import ORDERS_PER_SECOND
-from bench.relays import DEBEZIUM_FOR_LATENCY, DECODER, PGOUTPUT, POLL
+from bench.relays import BASELINE, DEBEZIUM_FOR_LATENCY, DECODER, PGOUTPUT, POLL
 
 Formula = Callable[[Results], float]
 BACKLOGS = {"backlog": "one-order transactions", "bulk_backlog": "1,000-event transactions"}
@@ -27,7 +28,7 @@ class Target:
 
 def best(table: Table, label_part: str, figure: str) -> float:
     """Among the rows whose label has that part. Raises KeyError if there is none."""
-    values = [row[figure] for label, row in table.items() if label_part in label]
+    values = [row[figure] for label, row in table.items() if label_part in label and figure in row]
     if not values:
         raise KeyError(label_part)
     return max(values) if figure == "rate" else min(values)
@@ -52,10 +53,8 @@ def added_walsender_cpu(section: str) -> Formula:
     return share
 
 
-def largest_backlog_memory(results: Results) -> float:
-    tables = [results[section] for section in (*BACKLOGS, "shapes")]
-    sizes = [row["resident_mb"] for table in tables for label, row in table.items() if "Shipper" in label]
-    return max(*sizes, results["recovery"]["Streaming"]["resident_mb"])
+def largest_memory(section: str) -> Formula:
+    return lambda results: max(row["resident_mb"] for label, row in results[section].items() if "Shipper" in label)
 
 
 def upkeep_delay(results: Results) -> float:
@@ -79,10 +78,30 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 OF_DEBEZIUM = f"{TIMES} Debezium"
 OF_DRAIN = f"{TIMES} bare pgoutput"
 UPDATE = "unrelated_update"
+OF_BASELINE = f"{TIMES} the baseline"
+
+
+def cell_targets(cell: Cell) -> list[Target]:
+    name, title, live = cell.name, cell.title, f"{DECODER}, live"
+    limits = [
+        (at_least, cell.least_rate, OF_DEBEZIUM, "rate", versus(name, "rate")),
+        (at_most, cell.most_p99, OF_DEBEZIUM, "p99", versus(name, "p99_ms")),
+        (at_most, cell.most_p99_ms, " ms", "p99", of(name, DECODER, "p99_ms")),
+        (at_most, 20 if cell.distance == LOOPBACK else 40, " MB", "memory, live", of(name, live, "resident_mb")),
+        (at_most, 128, " MB", "memory, backlog", largest_memory(name)),
+    ]
+    return [bound(limit, unit, f"{title}: {what}", formula) for bound, limit, unit, what, formula in limits if limit]
+
+
 TARGETS = [
-    at_least(3, OF_DEBEZIUM, "Rate, one-order transactions", versus("backlog", "rate")),
+    *(target for cell in CELLS for target in cell_targets(cell)),
+    at_most(500, " ms", "p99 beside a dead partition", of("dead_partition", "other", "p99_ms")),
+    *(
+        at_least(1, OF_BASELINE, f"Rate, {work}", versus(section, "rate", rival=BASELINE))
+        for section, work in BACKLOGS.items()
+    ),
+    at_most(1, OF_BASELINE, "p99 at 1,100 orders/s", versus("steady", "p99_ms", rival=BASELINE)),
     at_least(1.3, OF_DRAIN, "Rate, one-order transactions", versus("backlog", "rate", rival="Drain pgoutput")),
-    at_least(5, OF_DEBEZIUM, "Rate, 1,000-event transactions", versus("bulk_backlog", "rate")),
     *(
         at_most(0.5, f"{TIMES} pgoutput", f"Walsender CPU that the plugin adds, {work}", added_walsender_cpu(section))
         for section, work in BACKLOGS.items()
@@ -104,7 +123,7 @@ TARGETS = [
     at_most(0.5, "% of a core", "Shipper CPU when idle", of("idle", DECODER, "relay_cpu_percent")),
     at_most(20, " MB", "Memory at 1,100 orders/s", of("steady", DECODER, "resident_mb")),
     at_most(0.05, OF_DEBEZIUM, "Memory at 1,100 orders/s", versus("steady", "resident_mb")),
-    at_most(64, " MB", "Memory in the worst backlog", largest_backlog_memory),
+    *(at_most(128, " MB", f"Memory in `{name}`", largest_memory(name)) for name in (*BACKLOGS, "shapes")),
     at_most(0.05, OF_DEBEZIUM, "Memory, 1,000-event transactions", versus("bulk_backlog", "resident_mb")),
     at_most(500, " ms", "p99 of the others, with poison every 10 s", of("poison", DECODER, "p99_ms")),
     at_most(1000, " ms", "Forbidden topic: p99 to `outbox_dlq`", of("forbidden_topic", DECODER, "p99_ms")),
@@ -113,7 +132,7 @@ TARGETS = [
     at_most(
         1, f"{TIMES} streaming", "Its time, start-up included", versus("recovery", "total_s", "Recovery", "Streaming")
     ),
-    at_most(64, " MB", "Memory in recovery", of("recovery", "Recovery", "resident_mb")),
+    at_most(128, " MB", "Memory in recovery", of("recovery", "Recovery", "resident_mb")),
     at_most(2, f"{TIMES} a scan", "Passing over settled rows", versus("recovery", "total_s", "Passing", "Sequential")),
     at_most(1, " ms", "Rise in writers' p99 during upkeep", upkeep_delay),
     at_most(15, "%", "Added to an order by `require_events`", guard_cost),

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+from bench.cluster import PROGRAMS
 from bench.relays import Relay
-from bench.rig import PROGRAMS
 from harness.process import Resource
 
 
@@ -20,7 +20,7 @@ class Witness(Resource):
 
     def open(self) -> None:
         relay = self._relay
-        arguments = [self._clock, relay.rig.brokers, str(relay.outbox.shape.partitions), *relay.topics]
+        arguments = [self._clock, relay.rig.kafka.bootstrap, str(relay.outbox.shape.partitions), *relay.topics]
         child = subprocess.Popen([PROGRAMS / "witness", *arguments], 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._child = self.cleanup.enter_context(child)
         self.cleanup.callback(child.kill)

@@ -45,10 +45,8 @@ def _remove_future_days(outbox: Outbox, days: int) -> None:
 
 
 def upkeep(rig: Rig) -> Table:
-    """A pass every other second: each drops five days, and the first also makes twenty.
-
-    Each is set beside an equally long time one second later.
-    """
+    """The duration of orders during passes of `maintain`, and during equally long times one second later."""
+    # There is a pass every other second. Each drops five days, and the first also makes twenty.
     passes = 2 if rig.quick else PASSES
     busy: list[tuple[float, float]] = []
     with Outbox(rig) as outbox:
@@ -87,7 +85,7 @@ def _mean_order_ms(outbox: Outbox, synchronous_commit: str) -> float:
 
 
 def require_events(rig: Rig) -> Table:
-    """One client, back to back. Without the wait for the disk, the check's share is at its largest."""
+    """The mean duration of one client's orders, with and without `outbox.require_events`."""
     table: Table = {}
     with Outbox(rig) as plain, Outbox(rig) as guarded:
         guarded.database.execute("SELECT outbox.require_events('orders', 'order0', 'id')")
