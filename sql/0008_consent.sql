@@ -17,8 +17,8 @@ ALTER TABLE outbox.slots
     ADD shipped_existing boolean NOT NULL DEFAULT false,
     -- The last leader's topic, key and headers. NULL before the first; {} if that one did not store them.
     ADD destination jsonb DEFAULT '{}',
-    -- They come from --accept-changes, and so bind even before a delivery.
-    ADD destination_accepted boolean NOT NULL DEFAULT false,
+    -- They bind even before a delivery: they come from --accept-changes, or the slot has shipped before.
+    ADD destination_accepted boolean NOT NULL DEFAULT true,
     -- outbox.home() when the slot was registered, or when the question about a copy was answered.
     ADD home text NOT NULL DEFAULT outbox.home(),
     -- The last internal error of decoding, and how often it has come at that position.
@@ -44,6 +44,7 @@ ALTER TABLE outbox.slots
 ALTER TABLE outbox.slots
     ALTER prunes_published SET DEFAULT false,
     ALTER allows_unordered_recovery SET DEFAULT false,
+    ALTER destination_accepted SET DEFAULT false,
     ALTER destination DROP DEFAULT;
 
 -- A row if the replication slot can still be read.
@@ -347,6 +348,9 @@ $$;
 CREATE FUNCTION outbox.note_retiring() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF TG_RELID <> 'outbox.retiring'::regclass THEN
+        RAISE 'outbox.note_retiring is for outbox.retiring alone';
+    END IF;
     PERFORM outbox.review(s.slot) FROM outbox.slots s WHERE s.outbox_table = NEW.outbox_table;
     UPDATE outbox.slots s SET removal_sample = s.removal_sample #- ARRAY['members', NEW.partition::oid::text]
     WHERE s.outbox_table = NEW.outbox_table AND s.source <> 'poll';
@@ -354,6 +358,7 @@ BEGIN
 END $$;
 
 CREATE TRIGGER note BEFORE INSERT ON outbox.retiring FOR EACH ROW EXECUTE FUNCTION outbox.note_retiring();
+REVOKE EXECUTE ON FUNCTION outbox.note_retiring FROM PUBLIC;
 
 -- Why replacing the replication slot could destroy the only copy of an event; NULL if it could not. Takes a reviewed row.
 CREATE FUNCTION outbox.risk_of_replacing(s outbox.slots) RETURNS text

@@ -130,3 +130,13 @@ def test_upkeep_without_ownership_is_reported_and_shipping_goes_on(pipeline, dat
     run.wait_for_metric("outbox_upkeep_failing", 1)
     pipeline.emit(1)
     assert pipeline.numbers(1) == [1]
+
+
+def test_a_trigger_function_with_the_owners_rights_serves_no_other_table(pipeline, database):
+    role = as_role(pipeline, "The shipper owns nothing")
+    table = "CREATE TEMP TABLE mine (LIKE outbox.retiring)"
+    trigger = "CREATE TRIGGER note BEFORE INSERT ON mine FOR EACH ROW EXECUTE FUNCTION outbox.note_retiring()"
+    with database.connect(user=role) as shipper, pytest.raises(errors.InsufficientPrivilege):
+        shipper.execute(f"{table}; {trigger}")
+    with pytest.raises(errors.RaiseException, match="alone"):
+        database.execute(f"{table}; {trigger}; INSERT INTO mine VALUES (1, 1, current_date)")

@@ -148,11 +148,13 @@ static bool answer_for_copy(const Setup *setup, GError **error)
         !db_run(db,
                 "UPDATE outbox.slots SET home = outbox.home(), position = '0/0', screen_until = '0/0',"
                 "   recovering = source <> 'poll', shipped_existing = $2, outbox_table = $3::text::regclass,"
-                "   table_name = $3, coverage = (outbox.coverage($3, source, slot)).fingerprint, replaced_at = now(),"
+                "   table_name = $3, coverage = (outbox.coverage($3, source, slot)).fingerprint,"
+                "   replaced_at = CASE WHEN $4 THEN replaced_at ELSE now() END,"
                 "   watermark = CASE WHEN NOT $2 THEN pg_snapshot_xmin(pg_current_snapshot()) END,"
                 "   decoding_error_position = NULL"
                 " WHERE slot = $1",
-                PARAMS(settings->slot, db_flag(settings->ship_existing), setup->table->name), error))
+                PARAMS(settings->slot, db_flag(settings->ship_existing), setup->table->name, db_flag(carried_over)),
+                error))
         return false;
     return polls || create_slot(setup, carried_over, error);
 }
