@@ -199,7 +199,8 @@ bool lease_may_replace_slot(const Lease *lease, GError **error)
 bool lease_finish_recovery(Lease *lease, Lsn position, const char *watermark, GError **error)
 {
     if (!db_run(lease->db,
-                "UPDATE outbox.slots SET recovering = false, position = $3, screen_until = $3, watermark = $4" FENCED,
+                "UPDATE outbox.slots SET recovering = false, position = $3, watermark = $4,"
+                " screen_until = pg_current_wal_insert_lsn()" FENCED,
                 PARAMS(lease->settings->slot, lease->epoch.text, lsn_digits(position).text, watermark), error))
         return false;
     lease->recovering = false;
