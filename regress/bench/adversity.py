@@ -2,8 +2,6 @@
 
 import time
 
-from confluent_kafka import KafkaException
-
 from bench import Figures, Table
 from bench.cluster import Cluster, Distance
 from bench.measure import (
@@ -44,7 +42,7 @@ def dead_partition(rig: Rig) -> Table:
                 ended = time.time()
             doomed.start()
             commits = outbox.commit_times()
-            wait_for(lambda: relay.records() >= len(commits), "the stuck events", ignore=KafkaException)
+            relay.process.wait_for_metric("outbox_events_delivered_total", len(commits))
             resident = relay.resident_bytes() / 1e6
         with Consumer(cluster.kafka.client_config, topic) as consumer:
             records = {int(record.key or b""): record for record in first_copies(consumer.drain(300))}

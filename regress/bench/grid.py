@@ -54,7 +54,7 @@ class Cell:
 WIDE = Shape(partitions=48)
 CELLS = [
     Cell("loopback", "Loopback, 12 partitions", LOOPBACK, ORDERS, 3, 0.5),
-    Cell("loopback_orders", "The same, one-order transactions", LOOPBACK, ORDERS, 2.5, per_transaction=1),
+    Cell("loopback_orders", "Loopback, 12 partitions, one-order transactions", LOOPBACK, ORDERS, 2.5, per_transaction=1),
     Cell("1ms_12", "1 ms, hold 2 ms, 12 partitions", NEARBY, ORDERS, 2, 0.5),
     Cell("1ms_48", "1 ms, hold 2 ms, 48 partitions", NEARBY, WIDE, 2, 0.5),
     Cell("10ms_12", "10 ms, hold 5 ms, 12 partitions", FAR, ORDERS, 2, 1),

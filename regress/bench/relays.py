@@ -12,7 +12,7 @@ from confluent_kafka.admin import NewTopic, OffsetSpec
 from bench import Figures
 from bench.outbox import PUBLICATION, Outbox
 from bench.rig import RELAY_ROLE, Rig
-from harness import Process, wait_for
+from harness import Process, ShipperProcess, wait_for
 from harness.debezium import Debezium, outbox_connector
 from harness.java import Properties
 from harness.process import memory_of
@@ -69,6 +69,8 @@ class Relay(ABC):
 
 class ShipperRelay(Relay):
     """At its defaults, but for `arguments` to `run`."""
+
+    process: ShipperProcess
 
     def __init__(self, outbox: Outbox, source: str = "decoder", *arguments: str) -> None:
         super().__init__(outbox)

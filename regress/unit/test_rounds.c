@@ -75,7 +75,7 @@ static void begin(int partitions, guint max_connections)
     scene.keys = g_string_chunk_new(1024);
     Verdicts verdicts = {on_delivered, on_rejected, on_blocked, on_stuck};
     scene.rounds = rounds_new(max_connections, verdicts, take_all, NULL, scene.now);
-    scene.rounds->lookup_duration = 2 * MILLISECOND;
+    rounds_guess_round_trip(scene.rounds, 2 * MILLISECOND);
     look_up();
     advance();
 }
@@ -323,7 +323,7 @@ static guint keep_busy(Micros round_trip, Micros duration, int partitions)
 static void test_the_pool_and_the_read_ahead_follow_the_distance(void)
 {
     begin(12, 64);
-    scene.rounds->lookup_duration = 0;
+    rounds_guess_round_trip(scene.rounds, 0);
     g_assert_cmpuint(keep_busy(300, SECOND, 12), ==, 3);
     g_assert_cmpuint(scene.rounds->pacing.read_ahead, <, 5 << 20);
     g_assert_cmpuint(keep_busy(50 * MILLISECOND, 5 * SECOND, 12), >, 6);
@@ -375,7 +375,7 @@ static void test_only_late_events_are_gathered(void)
 static void test_far_away_events_join_a_primed_round(void)
 {
     begin(1, 64);
-    scene.rounds->lookup_duration = 30 * MILLISECOND;
+    rounds_guess_round_trip(scene.rounds, 30 * MILLISECOND);
     for (guint primed = 0; primed <= 1; primed++) {
         send_to(0, 1);
         advance();

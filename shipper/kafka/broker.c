@@ -2,13 +2,20 @@
 
 #define SPAN (250 * MILLISECOND)
 #define FAR (6 * MILLISECOND)
+#define LONGEST_GUESS (100 * MILLISECOND)
 #define LEAST_PATIENCE (25 * MILLISECOND)
 
-Broker *broker_new(guint index, Micros round_trip)
+Broker *broker_new(guint index)
 {
-    Broker *broker = g_new(Broker, 1);
-    *broker = (Broker){.index = index, .usual = round_trip, .shortest = {round_trip, round_trip}};
+    Broker *broker = g_new0(Broker, 1);
+    broker->index = index;
     return broker;
+}
+
+void broker_guess_round_trip(Broker *broker, Micros round_trip)
+{
+    if (!broker->answered_at)
+        broker->usual = broker->shortest[0] = broker->shortest[1] = MIN(round_trip, LONGEST_GUESS);
 }
 
 void broker_give_seat(Broker *broker, Seat *seat)

@@ -22,8 +22,9 @@ typedef struct {
     guint number;
 } Seat;
 
-// `round_trip` is a guess, which serves until it has answered.
-Broker *broker_new(guint index, Micros round_trip);
+Broker *broker_new(guint index);
+// The guess serves until it has answered.
+void broker_guess_round_trip(Broker *broker, Micros round_trip);
 // Changes nothing if the seat is at this broker already.
 void broker_give_seat(Broker *broker, Seat *seat);
 void broker_note_round(Broker *broker, Micros duration, Micros now);

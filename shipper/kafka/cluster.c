@@ -169,10 +169,9 @@ static void learn(Cluster *cluster, const Lookup *lookup, Micros now)
     }
     if (!cluster->required_id && *cluster->id)
         cluster->required_id = g_strdup(cluster->id);
-    rounds->lookup_duration = now - lookup->asked_at;
     cluster->next_lookup = now + (rounds->watch.unreported.head ? TROUBLE_INTERVAL : USUAL_INTERVAL);
     // Listing a large cluster is work for its broker, which gets as long again to rest.
-    cluster->rested_at = lookup->all ? now + MIN(rounds->lookup_duration, SECOND) : now;
+    cluster->rested_at = lookup->all ? now + MIN(now - lookup->asked_at, SECOND) : now;
     if (lookup->followed)
         learn_named(cluster, lookup->followed, now);
     if (lookup->all)

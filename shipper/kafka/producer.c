@@ -88,6 +88,7 @@ static void receive_lookup(Producer *producer, Member *member, const Lookup *loo
         pool_fail(producer->rounds->pool, member, now);
     } else if (++member->lookups == LOOKUPS_TO_OPEN) {
         member->state = MEMBER_READY;
+        rounds_guess_round_trip(producer->rounds, now - lookup->asked_at);
     } else {
         member->needs_metadata = true;
     }

@@ -87,11 +87,19 @@ static Broker *leader_of(Rounds *rounds, const Partition *partition)
     void *id = GINT_TO_POINTER(partition->leader); // NOLINT(performance-no-int-to-ptr)
     Broker *broker = g_hash_table_lookup(rounds->brokers_by_id, id);
     if (!broker) {
-        broker = broker_new(rounds->brokers->len, MIN(rounds->lookup_duration, 100 * MILLISECOND));
+        broker = broker_new(rounds->brokers->len);
+        broker_guess_round_trip(broker, rounds->round_trip_guess);
         g_ptr_array_add(rounds->brokers, broker);
         g_hash_table_insert(rounds->brokers_by_id, id, broker);
     }
     return broker;
+}
+
+void rounds_guess_round_trip(Rounds *rounds, Micros round_trip)
+{
+    rounds->round_trip_guess = round_trip;
+    for (guint i = 0; i < rounds->brokers->len; i++)
+        broker_guess_round_trip(rounds->brokers->pdata[i], round_trip);
 }
 
 // `list` may be NULL.

@@ -28,7 +28,7 @@ typedef struct {
     GQueue in_flight;
     Micros next_tick, next_extension;
 
-    Micros lookup_duration;
+    Micros round_trip_guess;
     Micros lookup_by; // when metadata is wanted; the owner resets it
     Micros delivered_at;
 } Rounds;
@@ -43,6 +43,9 @@ bool rounds_forget_idle_topics(Rounds *rounds, Micros now);
 
 void rounds_send(Rounds *rounds, Event *event, Micros now);
 void rounds_recall(Event *event);
+
+// For the brokers that have yet to answer a round.
+void rounds_guess_round_trip(Rounds *rounds, Micros round_trip);
 
 // Starts whatever can start, and returns when to be called again at the latest.
 Micros rounds_advance(Rounds *rounds, Micros now);
