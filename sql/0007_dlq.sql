@@ -70,16 +70,20 @@ END $$;
 CREATE FUNCTION outbox.dlq_held_aggregates(slot_name text, after_key bytea, most integer)
 RETURNS TABLE (aggregate_key bytea, failed boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH RECURSIVE head (aggregate_key, failed) AS (
-        SELECT after_key, false
+    WITH RECURSIVE head (aggregate_key) AS (
+        SELECT after_key
         UNION ALL
         SELECT next.* FROM head, LATERAL (
-            SELECT d.aggregate_key, d.state = 'failed' FROM public.outbox_dlq d
+            SELECT d.aggregate_key FROM public.outbox_dlq d
             WHERE d.slot = slot_name AND d.aggregate_key > head.aggregate_key
               AND d.resolved_at IS NULL AND NOT d.awaits_topic
             ORDER BY d.aggregate_key, d.id LIMIT 1) next
     )
-    SELECT * FROM head OFFSET 1 LIMIT most
+    SELECT page.aggregate_key, NOT EXISTS (
+        SELECT FROM public.outbox_dlq d
+        WHERE d.slot = slot_name AND d.aggregate_key = page.aggregate_key AND d.resolved_at IS NULL
+          AND NOT d.awaits_topic AND d.state <> 'failed' OFFSET 0)
+    FROM (SELECT * FROM head OFFSET 1 LIMIT most) page
 $$;
 
 CREATE FUNCTION outbox.dlq_awaited_topics(slot_name text) RETURNS SETOF text
@@ -94,14 +98,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT topic FROM head WHERE topic IS NOT NULL
 $$;
 
--- Here and below, a range of pairs stands in for an equality and a bound on the id. The planner then has to take the
--- order from the index that begins with that pair, and cannot walk the primary key through other rows instead.
+-- Here and below, BETWEEN x AND x stands in for = x. Given an equality, the planner sees that the order is by id alone,
+-- and may walk the primary key through millions of other rows. Given a range, only the index on both columns will do.
 CREATE FUNCTION outbox.dlq_peek(slot_name text, keys bytea[], after_ids bigint[], most integer, blocked_topics text[])
 RETURNS TABLE (index bigint, id bigint, failed boolean, size integer, topic text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT wanted.n - 1, found.*
     FROM unnest(keys, after_ids) WITH ORDINALITY wanted (key, after_id, n), LATERAL (
-        SELECT d.id, d.state = 'failed', coalesce(octet_length(d.payload), 0) + pg_column_size(d.headers),
+        SELECT d.id, d.state = 'failed', coalesce(octet_length(d.payload), 0) + octet_length(d.headers::text),
                left(d.topic, 250)
         FROM public.outbox_dlq d
         WHERE d.slot = slot_name AND d.resolved_at IS NULL
@@ -129,15 +133,19 @@ CREATE FUNCTION outbox.dlq_claim_probes(slot_name text, epoch bigint, topics tex
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT outbox.fence(slot_name, epoch);
     UPDATE public.outbox_dlq probe SET state = 'retrying'
-    FROM unnest(topics) wanted (topic), LATERAL (
-        SELECT d.id FROM public.outbox_dlq d
-        WHERE d.slot = slot_name AND d.resolved_at IS NULL AND d.awaits_topic
-          AND d.topic BETWEEN wanted.topic AND wanted.topic
-          AND NOT EXISTS (SELECT FROM public.outbox_dlq e
-                          WHERE e.slot = slot_name AND e.aggregate_key = d.aggregate_key AND e.id < d.id
-                            AND e.resolved_at IS NULL AND (NOT e.awaits_topic OR e.topic = d.topic))
-        ORDER BY d.topic, d.id LIMIT 1) found
-    WHERE probe.id = found.id AND (probe.resolved_at IS NULL) IS TRUE
+    FROM (
+        SELECT found.id, sum(found.size) OVER (ORDER BY random()) - found.size AS bytes_before
+        FROM unnest(topics) wanted (topic), LATERAL (
+            SELECT d.id, coalesce(octet_length(d.payload), 0) AS size FROM public.outbox_dlq d
+            WHERE d.slot = slot_name AND d.resolved_at IS NULL AND d.awaits_topic
+              AND d.topic BETWEEN wanted.topic AND wanted.topic
+              AND NOT EXISTS (SELECT FROM public.outbox_dlq e
+                              WHERE e.slot = slot_name AND e.aggregate_key = d.aggregate_key AND e.id < d.id
+                                AND e.resolved_at IS NULL AND (NOT e.awaits_topic OR e.topic = d.topic))
+            ORDER BY d.topic, d.id LIMIT 1) found
+    ) chosen
+    -- Large rows take turns.
+    WHERE probe.id = chosen.id AND chosen.bytes_before < 2097152 AND (probe.resolved_at IS NULL) IS TRUE
     RETURNING probe.*
 $$;
 
@@ -181,7 +189,7 @@ BEGIN
         ORDER BY free.id;
 END $$;
 
--- An aggregate's unresolved rows up to and including the first failed one.
+-- An aggregate's unresolved rows up to and including the first failed one. Adding 0 keeps min() off the primary key.
 CREATE FUNCTION outbox.dlq_free_rows(slot_name text, of_key bytea) RETURNS TABLE (id bigint, state text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC

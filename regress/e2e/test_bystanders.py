@@ -136,3 +136,14 @@ def test_poison_among_a_returning_topics_rows_holds_its_aggregate_alone(pipeline
     failed = pipeline.database.value("SELECT id FROM outbox_dlq WHERE state = 'failed'")
     pipeline.shipper.command("dlq", "discard", str(failed))
     assert numbers_by_key(first_copies(pipeline.records(5, missing)))["a"] == [0, 3, 4]
+
+
+def test_under_skip_a_failed_row_does_not_strand_those_that_awaited_their_topic(pipeline, kafka):
+    missing = f"{pipeline.topic}.missing"
+    pipeline.start("--on-poison", "skip")
+    pipeline.emit(0, padding=TOO_LARGE, aggregate_type=pipeline.topic)
+    pipeline.emit_many(range(1, 4), aggregate_type=missing)
+    pipeline.wait_for_dead_letters("failed", "held", "held", "held")
+    kafka.create_topic(missing)
+    pipeline.emit(4, aggregate_type=missing)
+    assert pipeline.numbers(4, missing) == [1, 2, 3, 4]

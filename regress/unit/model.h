@@ -64,6 +64,7 @@ typedef struct {
     int rejections;
     Micros rejected_at;
     bool stuck;
+    int acknowledged_at; // counts acknowledgements
 } Copy;
 
 typedef struct {
@@ -73,6 +74,7 @@ typedef struct {
     int fact_count;
     bool calm; // no new faults
     Micros now;
+    int acknowledgements;
 
     // What outlasts a crash.
     Fact facts[MOST_FACTS];

@@ -54,7 +54,7 @@ void check_arrival(const Copy *copy)
     }
     for (int i = 0; copy->is_row && i < fact->dlq_id - 1; i++) {
         const Fact *earlier = world.rows[i];
-        bool passable = earlier->was_delayed && earlier->topic != fact->topic;
+        bool passable = earlier->may_be_passed || (earlier->was_delayed && earlier->topic != fact->topic);
         if (earlier->aggregate == fact->aggregate && is_unresolved(earlier) && !passable)
             g_assert_true(earlier->row == ROW_RETRYING && earlier->in_kafka);
     }
@@ -63,7 +63,14 @@ void check_arrival(const Copy *copy)
 void check_settlement(G_GNUC_UNUSED void *context, Event *event)
 {
     Copy *copy = copy_of(event);
-    g_assert_true(copy->stage == STAGE_STORED || (copy->stage == STAGE_ACKNOWLEDGED && !copy->is_row));
+    g_assert_true(copy->stage == STAGE_STORED || (copy->fact->acknowledged && !copy->is_row));
+    // Were an earlier row sent again after a crash, this event would have to follow it again.
+    for (guint i = 0; i < world.copies->len && world.copies->pdata[i] != copy && copy->stage != STAGE_STORED; i++) {
+        const Copy *earlier = world.copies->pdata[i];
+        bool unwritten = earlier->is_row && (earlier->stage == STAGE_ACKNOWLEDGED || earlier->stage == STAGE_LETTER);
+        g_assert_false(unwritten && earlier->fact->aggregate == copy->fact->aggregate && earlier->acknowledged_at &&
+                       earlier->acknowledged_at < copy->acknowledged_at);
+    }
     g_ptr_array_remove(world.copies, copy);
 }
 
@@ -81,22 +88,6 @@ static void check_failed_letter(const Copy *copy)
     for (guint i = 1; i < attempts->len; i++) {
         Micros gap = g_array_index(attempts, Attempt, i).at - g_array_index(attempts, Attempt, i - 1).at;
         g_assert_cmpint(gap, >=, backoffs[i - 1]);
-    }
-}
-
-// Under skip, later events pass a failed one, and with it the dead letters that have to wait for it.
-static void allow_passing(void)
-{
-    bool behind_failure[MOST_AGGREGATES] = {0};
-    for (int i = 0; i < world.row_count; i++) {
-        Fact *fact = world.rows[i];
-        if (is_unresolved(fact))
-            fact->may_be_passed = behind_failure[fact->aggregate] |= fact->may_be_passed;
-    }
-    for (const GList *link = ledger_writes(world.ledger)->head; link; link = link->next) {
-        const Copy *copy = copy_of(link->data);
-        if (!copy->is_row)
-            copy->fact->may_be_passed = behind_failure[copy->fact->aggregate] |= copy->fact->may_be_passed;
     }
 }
 
@@ -123,8 +114,6 @@ void check_letters(void)
             g_assert_true(world.may_hold[copy->fact->aggregate]);
         }
     }
-    if (!world.hold_on_poison)
-        allow_passing();
 }
 
 // The position covers only settled events, and covers every marked transaction before the first unsettled one.
@@ -207,7 +196,8 @@ void check_only_failures_remain(void)
     for (int i = 0; i < world.row_count; i++) {
         const Fact *fact = world.rows[i];
         failed[fact->aggregate] |= fact->row == ROW_FAILED;
-        g_assert_true(!is_unresolved(fact) || failed[fact->aggregate]);
+        g_assert_true(!is_unresolved(fact) || fact->row == ROW_FAILED ||
+                      (failed[fact->aggregate] && world.hold_on_poison));
     }
     g_assert_cmpuint(world.copies->len, ==, 0);
     g_assert_cmpint(world.next_fact, ==, world.fact_count);

@@ -57,6 +57,7 @@ static void write_or_answer(Copy *first)
     } else if (first->stage == STAGE_WRITTEN) {
         withdraw(first, STAGE_ACKNOWLEDGED);
         first->fact->acknowledged = true;
+        first->acknowledged_at = ++world.acknowledgements;
         ledger_delivered(world.ledger, first->event, world.now);
     } else {
         withdraw(first, STAGE_WAITING);

@@ -146,13 +146,16 @@ GArray *dlq_held_aggregates(G_GNUC_UNUSED Dlq dlq, G_GNUC_UNUSED const char *aft
                             GError **error)
 {
     GArray *rows = begin_query(error);
-    bool listed[MOST_AGGREGATES] = {0};
-    for (int i = 0; rows && i < world.row_count; i++) {
-        const Fact *fact = world.rows[i];
-        if (is_unresolved(fact) && !fact->awaits_topic && !listed[fact->aggregate]) {
-            listed[fact->aggregate] = true;
-            add_row(rows, 0, fact);
+    for (int aggregate = 0; rows && aggregate < world.aggregate_count; aggregate++) {
+        const Fact *sample = NULL; // a failed one only if all are
+        for (int i = 0; i < world.row_count; i++) {
+            const Fact *fact = world.rows[i];
+            if (fact->aggregate == aggregate && is_unresolved(fact) && !fact->awaits_topic &&
+                (!sample || sample->row == ROW_FAILED))
+                sample = fact;
         }
+        if (sample)
+            add_row(rows, 0, sample);
     }
     return rows;
 }

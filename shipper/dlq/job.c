@@ -60,7 +60,8 @@ void dlq_job_free(DlqJob *job)
     g_free(job);
 }
 
-// Takes each aggregate's rows up to the first failed one, as far as they fit. Those of a blocked topic are passed over.
+// Takes each aggregate's rows up to the first failed one, as far as they fit. Those of a blocked topic are passed over,
+// and under --on-poison skip so are the failed ones.
 static void choose_rows(DlqJob *job, const GArray *rows, guint per_aggregate, DlqClaim claim)
 {
     g_autoptr(GHashTable) blocked = g_hash_table_new(g_str_hash, g_str_equal);
@@ -74,15 +75,16 @@ static void choose_rows(DlqJob *job, const GArray *rows, guint per_aggregate, Dl
         seen = i > 0 && row[-1].index == row->index ? seen + 1 : 1;
         if (*end != REVIEW_EXHAUSTED)
             continue;
-        if (row->failed) {
+        if (row->failed && job->lease->settings->hold_on_poison) {
             *end = REVIEW_MET_FAILED;
             g_array_append_val(claim.failed, row->id);
         } else if (seen == per_aggregate || bytes >= BYTES_PER_JOB) {
             *end = REVIEW_UNFINISHED;
         } else {
             bool postponed = g_hash_table_contains(blocked, row->topic);
-            bytes += postponed ? 0 : row->size + ROW_OVERHEAD;
-            g_array_append_val(postponed ? claim.postpone : claim.send, row->id);
+            bytes += postponed || row->failed ? 0 : row->size + ROW_OVERHEAD;
+            if (!row->failed)
+                g_array_append_val(postponed ? claim.postpone : claim.send, row->id);
             g_array_index(job->reviews, DlqRange, row->index).after_id = row->id;
         }
     }

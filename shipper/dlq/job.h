@@ -14,6 +14,7 @@ typedef struct {
 
     // Write these fates. The events stay the ledger's.
     GPtrArray *writes;
+    size_t writes_taken; // from the ledger's queue, with those that need no statement
     bool written;
 
     // List a page of held aggregates from after this key, unless it is NULL.

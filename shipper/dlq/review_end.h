@@ -4,5 +4,5 @@
 typedef enum {
     REVIEW_EXHAUSTED,  // there are no more that may go
     REVIEW_UNFINISHED, // the rest did not fit, or the review failed
-    REVIEW_MET_FAILED, // a row needs an operator
+    REVIEW_MET_FAILED, // a row that holds the rest needs an operator
 } ReviewEnd;

@@ -111,7 +111,7 @@ static Event *repeat_of(const Event *replayed, const Event *row)
     return event_create(&content, &row->record);
 }
 
-bool dlq_screen(Dlq dlq, GPtrArray *events, bool *known, GError **error)
+bool dlq_screen(Dlq dlq, GPtrArray *events, Screened *outcomes, GError **error)
 {
     static const char sql[] =
         "SELECT ordinality - 1 AS index, sent.*"
@@ -131,8 +131,9 @@ bool dlq_screen(Dlq dlq, GPtrArray *events, bool *known, GError **error)
             Event *replayed = events->pdata[index];
             events->pdata[index] = repeat_of(replayed, sent);
             event_destroy(replayed);
+            outcomes[index] = SCREENED_REPEAT;
         } else {
-            known[index] = true;
+            outcomes[index] = SCREENED_LEFT_OUT;
         }
         g_clear_pointer(&sent, event_destroy);
     }

@@ -17,9 +17,14 @@ typedef struct {
 // Commits the events' fates. An event that already has a row gets no second one, and a resolved row is never reopened.
 bool dlq_write(Dlq dlq, const GPtrArray *events, GError **error);
 
-// Sets known[i] if events[i] has a row in any state. If that row has been sent, or is being sent, the event is replaced
-// with a repeat of the row instead, and known[i] is left alone.
-bool dlq_screen(Dlq dlq, GPtrArray *events, bool *known, GError **error);
+typedef enum {
+    SCREENED_UNKNOWN,  // it has no row
+    SCREENED_LEFT_OUT, // its row is not to be sent, or not yet
+    SCREENED_REPEAT,   // its row has been sent or is being sent, and a repeat of that has replaced the event
+} Screened;
+
+// Looks up replayed events. `outcomes` has one entry for each, and starts as SCREENED_UNKNOWN.
+bool dlq_screen(Dlq dlq, GPtrArray *events, Screened *outcomes, GError **error);
 
 // What a review needs to know of a row.
 typedef struct {
@@ -35,7 +40,7 @@ typedef struct {
 GArray *dlq_rows_new(void);
 
 // One row for each aggregate that is held for its own sake, in order of key from after the one given: `aggregate_key`,
-// and whether its first such row has `failed`.
+// and whether all its such rows have `failed`.
 GArray *dlq_held_aggregates(Dlq dlq, const char *after_key, guint limit, GError **error);
 // One row for each topic that rows await: `topic`.
 GArray *dlq_awaited_topics(Dlq dlq, GError **error);

@@ -19,6 +19,7 @@
 // A trickle of work is gathered for this long, so that it costs the database few commits.
 #define GATHERING (20 * MILLISECOND)
 #define TOPIC_CHECK_INTERVAL (SECOND / 2)
+#define LONGEST_STARVATION (30 * SECOND)
 #define BYTES_PER_WRITE ((size_t)1 << 20)
 
 enum {
@@ -41,6 +42,8 @@ struct DeadLetters {
     bool some_topic_drains;
     Micros next_topic_check;
     Micros not_before;
+    Micros written_at; // when a job last took every write that was due
+    Micros reading_paused_until;
     char *trouble;
 };
 
@@ -56,6 +59,7 @@ DeadLetters *dead_letters_new(Lease *lease, Ledger *ledger, Reviews *reviews, Pr
         worker_new(lease->settings, lease->db, dlq_session_settings, wake_fd),
         .list_after = g_strdup(""),
         .list_topics = true,
+        .written_at = g_get_monotonic_time(),
     };
     return g_memdup2(&letters, sizeof letters);
 }
@@ -72,6 +76,11 @@ void dead_letters_free(DeadLetters *letters)
 bool dead_letters_know_holds(const DeadLetters *letters)
 {
     return letters->knows_aggregates && letters->knows_topics;
+}
+
+bool dead_letters_allow_reading(const DeadLetters *letters, Micros now)
+{
+    return now >= letters->reading_paused_until;
 }
 
 const char *dead_letters_trouble(const DeadLetters *letters)
@@ -148,9 +157,16 @@ static void start_job(DeadLetters *letters, bool resend, Micros now)
     for (size_t bytes = 0; unwritten && bytes < BYTES_PER_WRITE; unwritten = unwritten->next) {
         const Event *event = unwritten->data;
         bytes += event->content.dlq_id ? sizeof(Event) : event->footprint;
-        g_ptr_array_add(job->writes, unwritten->data);
+        job->writes_taken++;
+        if (event->content.dlq_id || event->fate != FATE_DELIVERED)
+            g_ptr_array_add(job->writes, unwritten->data);
     }
+    bool resending_waits = letters->reviews->due.head || g_hash_table_size(ledger_held_topics(letters->ledger)) > 0;
+    if (unwritten && resending_waits && !letters->trouble && now - letters->written_at > LONGEST_STARVATION)
+        letters->reading_paused_until = now + SECOND;
     if (!unwritten) {
+        letters->written_at = now;
+        letters->reading_paused_until = 0;
         job->list_after = g_steal_pointer(&letters->list_after);
         job->list_topics = letters->list_topics;
         letters->list_topics = false;
@@ -159,7 +175,7 @@ static void start_job(DeadLetters *letters, bool resend, Micros now)
         plan_topics(letters, job, now);
         reviews_begin(letters->reviews, letters->ledger, job);
     }
-    if (job->writes->len || job->list_after || job->list_topics || job->releases->len || job->reviews->len ||
+    if (job->writes_taken || job->list_after || job->list_topics || job->releases->len || job->reviews->len ||
         job->probe_topics->len) {
         letters->job = g_steal_pointer(&job);
         worker_start(letters->worker, dlq_job_run, letters->job);
@@ -198,10 +214,9 @@ static void learn_aggregates(DeadLetters *letters, DlqJob *job)
 {
     const GArray *page = job->listed;
     for (guint i = 0; page && i < page->len; i++) {
-        const DlqRow *first = &g_array_index(page, DlqRow, i);
-        // Under skip a failed row holds nothing. A retrying one may be a held row that a former leader had claimed.
-        if (letters->lease->settings->hold_on_poison || !first->failed)
-            ledger_hold(letters->ledger, first->aggregate_key);
+        const DlqRow *rows = &g_array_index(page, DlqRow, i);
+        if (letters->lease->settings->hold_on_poison || !rows->failed)
+            ledger_hold(letters->ledger, rows->aggregate_key);
     }
     if (letters->list_after)
         return; // a notification has started the listing anew
@@ -249,7 +264,7 @@ static void apply_job(DeadLetters *letters, DlqJob *job, Micros now)
 {
     if (job->written) {
         announce(letters, job->writes);
-        ledger_written(letters->ledger, job->writes->len);
+        ledger_written(letters->ledger, job->writes_taken);
     }
     if (job->list_after)
         learn_aggregates(letters, job);
@@ -305,6 +320,8 @@ bool dead_letters_advance(DeadLetters *letters, bool resend, Micros now, GError 
     if (worker_is_done(letters->worker) && !collect_job(letters, now, error))
         return false;
     take_notifications(letters);
+    if (!letters->job && !ledger_writes(letters->ledger)->head)
+        letters->written_at = now;
     if (now >= dead_letters_due(letters, resend))
         start_job(letters, resend, now);
     return true;

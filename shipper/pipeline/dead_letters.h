@@ -17,6 +17,9 @@ void dead_letters_free(DeadLetters *letters);
 // Until then no event may be read, as it could overtake a dead letter.
 bool dead_letters_know_holds(const DeadLetters *letters);
 
+// Reviews wait for all writes. If reading has kept ahead of those for long, it must pause to let them catch up.
+bool dead_letters_allow_reading(const DeadLetters *letters, Micros now);
+
 // Collects the worker's last job and starts its next. Without `resend` it only writes. It fails only if the lease or
 // the connection is gone. Any other failure is tried again, and is what dead_letters_trouble returns meanwhile.
 bool dead_letters_advance(DeadLetters *letters, bool resend, Micros now, GError **error);

@@ -250,12 +250,16 @@ static bool same_partition(const Event *one, const Event *other)
            (key.length == 0 || memcmp(key.data, other_key.data, key.length) == 0);
 }
 
-// Writes off the first waiting event. If that is a dead letter, the later ones must not overtake it, so they go back to
-// the table too: all of them after a failure, and otherwise those of its topic.
+// Writes off the first waiting event. If that is a dead letter, the later ones that may not pass it go back to the
+// table too: all of them behind poison, and those of its topic behind a blocked topic.
 static void give_up(Ledger *ledger, Aggregate *aggregate, Fate fate)
 {
     Event *first = take_first(&aggregate->waiting);
     queue_write(ledger, first, fate);
+    if (fate == FATE_FAILED && !ledger->hold_on_poison) {
+        aggregate->skipping = true;
+        return;
+    }
     for (GList *link = aggregate->waiting.head, *next; link && first->content.dlq_id; link = next) {
         Event *event = link->data;
         next = link->next;
@@ -264,14 +268,8 @@ static void give_up(Ledger *ledger, Aggregate *aggregate, Fate fate)
             queue_write(ledger, event, fate == FATE_FAILED ? FATE_HELD : fate);
         }
     }
-    if (fate != FATE_FAILED)
-        return;
-    if (ledger->hold_on_poison) {
+    if (fate != FATE_AWAITS_TOPIC)
         hold(ledger, aggregate);
-    } else {
-        aggregate->skipping = true;
-        ledger->ports.needs_review(ledger->ports.context, aggregate->key);
-    }
 }
 
 // Returns whether the event has attempts left, and then starts its back-off.
@@ -437,6 +435,7 @@ void ledger_begin_replay(Ledger *ledger)
 
 // A row is written only once the earlier events of its aggregate and topic are settled. That says nothing of other
 // topics. Their events are passed over, up to a limit that keeps a long run of rows from walking them again and again.
+// An event beyond that limit becomes a late repeat.
 void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now)
 {
     Aggregate *aggregate = aggregate_for(ledger, replayed->content.aggregate_key.data);
@@ -451,6 +450,11 @@ void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now)
             event->precedes_hold = true;
     }
     advance(ledger, aggregate, now);
+}
+
+bool ledger_awaits_replay(const Ledger *ledger)
+{
+    return ledger->replaying && ledger->totals.bytes[STANDING_PARKED] > 0;
 }
 
 void ledger_end_replay(Ledger *ledger, Micros now)
@@ -472,7 +476,9 @@ void ledger_delivered(Ledger *ledger, Event *event, Micros now)
 {
     Aggregate *aggregate = event->aggregate;
     g_queue_unlink(event->is_aside ? &aggregate->aside : &aggregate->sent, &event->ledger_link);
-    if (event->content.dlq_id)
+    // A crash resends a dead letter whose delivery is not yet written, and must then repeat the later events too. So
+    // those settle behind that write.
+    if (aggregate->dead_letters > 0)
         queue_write(ledger, event, FATE_DELIVERED);
     else
         settle(ledger, event);
@@ -507,7 +513,6 @@ void ledger_rejected(Ledger *ledger, Event *event, const Failure *failure, Micro
         take_back(ledger, event);
         record_attempt(event, failure, now);
         give_up(ledger, aggregate, FATE_HELD);
-        hold(ledger, aggregate);
     } else {
         take_back(ledger, event);
         fail_first(ledger, aggregate, failure, now);
@@ -649,6 +654,6 @@ void ledger_end_review(Ledger *ledger, const char *aggregate_key, Event **dead_l
     }
     // With the last rows admitted the hold can lift at once, since new events queue behind them.
     if (end != REVIEW_UNFINISHED && !aggregate->review_is_stale)
-        set_held(ledger, aggregate, end == REVIEW_MET_FAILED && ledger->hold_on_poison);
+        set_held(ledger, aggregate, end == REVIEW_MET_FAILED);
     advance(ledger, aggregate, now);
 }

@@ -53,6 +53,7 @@ void ledger_mark(Ledger *ledger, Lsn position);
 // topic, and otherwise go to outbox_dlq when it ends, or when they run out of room.
 void ledger_begin_replay(Ledger *ledger);
 void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now);
+bool ledger_awaits_replay(const Ledger *ledger);
 void ledger_end_replay(Ledger *ledger, Micros now);
 
 // The producer's verdicts; see kafka/producer.h.
@@ -66,7 +67,7 @@ void ledger_tick(Ledger *ledger, Micros now);
 Micros ledger_next_tick(const Ledger *ledger);
 
 // Events whose fate has to be written to outbox_dlq, in this order. They are settled only once that is committed, and
-// the ledger does not change them meanwhile.
+// the ledger does not change them meanwhile. An event from the source that is FATE_DELIVERED only waits its turn.
 const GQueue *ledger_writes(const Ledger *ledger);
 void ledger_written(Ledger *ledger, size_t count);
 

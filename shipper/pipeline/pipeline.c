@@ -141,7 +141,6 @@ static void note_source_fault(Term *term, GError *fault, Micros now)
 {
     g_clear_error(&term->source_fault);
     term->source_fault = fault;
-    ledger_end_replay(term->ledger, now);
     if (!term->reader.source || !g_error_matches(fault, SHIPPER_ERROR, ERROR_SCHEMA_CHANGED)) {
         term->deadline = is_ending(term) ? term->deadline : now + FAULT_DRAIN;
         enter(term, PHASE_FAILING);
@@ -178,7 +177,8 @@ static bool take_in(Term *term, Micros now, GError **error)
     GError *fault = NULL;
     if (!reader_collect(&term->reader, now, &fault) || !opener_collect(&term->opener, &fault))
         note_source_fault(term, fault, now);
-    return dead_letters_advance(term->letters, !is_ending(term), now, error);
+    // The ledger must learn of a burst before it gets rows that were claimed after the burst was screened.
+    return reader_is_screening(&term->reader) || dead_letters_advance(term->letters, !is_ending(term), now, error);
 }
 
 static void connect_source(Term *term)
@@ -235,7 +235,6 @@ static void advance_phase(Term *term, Micros now)
     if (term->stop->requested && !is_ending(term)) {
         log_line(LOG_INFO, "stopping once the events under way are settled");
         term->deadline = now + DRAIN_LIMIT;
-        ledger_end_replay(term->ledger, now);
         enter(term, PHASE_STOPPING);
     }
     if (opener_is_busy(&term->opener))
@@ -276,23 +275,26 @@ static void advance_phase(Term *term, Micros now)
     }
 }
 
-static bool may_read(const Term *term, size_t read_ahead)
+static bool may_read(const Term *term, size_t read_ahead, Micros now)
 {
     const Source *source = term->reader.source;
     if (!source || term->source_fault || reader_is_screening(&term->reader))
         return false;
-    return ledger_has_room(term->ledger, read_ahead) && (term->phase != PHASE_STOPPING || source->in_transaction);
+    if (term->phase == PHASE_STOPPING && !source->in_transaction && !ledger_awaits_replay(term->ledger))
+        return false;
+    return ledger_has_room(term->ledger, read_ahead) && dead_letters_allow_reading(term->letters, now);
 }
 
 static void read_source(Term *term, Micros now)
 {
     Reader *reader = &term->reader;
     size_t read_ahead = producer_read_ahead(term->producer, now);
-    if (!may_read(term, read_ahead))
+    if (!may_read(term, read_ahead, now))
         return;
     GError *fault = NULL;
     bool has_news = term->watches[WATCH_SOURCE].revents || reader->has_more || now >= reader->source->read_at;
-    if (has_news && !reader_read(reader, read_ahead, term->phase == PHASE_STOPPING, now, &fault))
+    bool finishing = term->phase == PHASE_STOPPING && !ledger_awaits_replay(term->ledger);
+    if (has_news && !reader_read(reader, read_ahead, finishing, now, &fault))
         note_source_fault(term, fault, now);
 }
 
@@ -353,18 +355,18 @@ static bool has_ended(const Term *term, Micros now)
     LedgerTotals totals = ledger_totals(term->ledger);
     bool unsettled = totals.source_events || totals.dead_letters || reader_is_screening(&term->reader);
     bool ends_recovery = term->phase == PHASE_STOPPING && recovery_is_settled(term) && !term->opener.source;
-    return now >= term->deadline || !(unsettled || ends_recovery || may_read(term, SIZE_MAX));
+    return now >= term->deadline || !(unsettled || ends_recovery || may_read(term, SIZE_MAX, now));
 }
 
 // `wake_at` is the producer's wish.
 static void wait_for_work(Term *term, Micros wake_at, Micros now)
 {
     const Source *source = live_source(term);
-    bool reading = may_read(term, producer_read_ahead(term->producer, now));
+    bool reading = may_read(term, producer_read_ahead(term->producer, now), now);
     Progress progress = progress_of(term);
     Micros deadlines[] = {
         ledger_next_tick(term->ledger),
-        dead_letters_due(term->letters, !is_ending(term)),
+        reader_is_screening(&term->reader) ? NEVER : dead_letters_due(term->letters, !is_ending(term)),
         heartbeat_due(&term->heartbeat, &progress),
         term->reporter.due,
         source ? source->attend_at : NEVER,

@@ -28,8 +28,8 @@ typedef struct {
 typedef struct Burst {
     const Lease *lease;
     GArray *entries;
-    GPtrArray *events; // those of the entries
-    bool *known;       // for each of them, whether it has a dead letter
+    GPtrArray *events;  // those of the entries
+    Screened *outcomes; // one for each of those
 } Burst;
 
 static Burst *burst_new(const Lease *lease)
@@ -43,7 +43,7 @@ static void burst_free(Burst *burst)
 {
     g_array_unref(burst->entries);
     g_ptr_array_unref(burst->events);
-    g_free(burst->known);
+    g_free(burst->outcomes);
     g_free(burst);
 }
 
@@ -52,8 +52,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Burst, burst_free)
 static bool screen(Db *db, void *data, GError **error)
 {
     Burst *burst = data;
-    burst->known = g_new0(bool, burst->events->len);
-    return dlq_screen((Dlq){db, burst->lease}, burst->events, burst->known, error);
+    burst->outcomes = g_new0(Screened, burst->events->len);
+    return dlq_screen((Dlq){db, burst->lease}, burst->events, burst->outcomes, error);
 }
 
 void reader_start(Reader *reader, Source *source, Lsn screen_until, Lsn end_position)
@@ -108,10 +108,14 @@ bool reader_collect(Reader *reader, Micros now, GError **error)
     g_ptr_array_set_free_func(burst->events, NULL);
     for (guint i = 0, seen = 0; i < burst->entries->len; i++) {
         Entry entry = g_array_index(burst->entries, Entry, i);
+        Screened outcome = entry.event ? burst->outcomes[seen] : SCREENED_UNKNOWN;
         if (entry.event)
             entry.event = burst->events->pdata[seen++];
-        if (entry.event && burst->known[seen - 1]) {
+        if (outcome != SCREENED_UNKNOWN) {
             ledger_meet_dead_letter(reader->ledger, entry.event, now);
+            entry.event->precedes_hold = true; // it was sent before any row that holds its aggregate now
+        }
+        if (outcome == SCREENED_LEFT_OUT) {
             reader_settled(reader, entry.event);
             event_destroy(entry.event);
         } else {

@@ -47,7 +47,7 @@ typedef struct {
 
 typedef enum {
     FATE_OPEN,
-    FATE_DELIVERED, // said only of a dead letter
+    FATE_DELIVERED,
     FATE_FAILED,
     FATE_HELD, // behind an earlier event of its aggregate
     FATE_AWAITS_TOPIC,
