@@ -213,3 +213,14 @@ def test_consents_are_remembered(bare_pipeline, database):
     pipeline.start()
     database.execute("""INSERT INTO own VALUES (gen_random_uuid(), 'a', '{"n": 1}')""")
     assert pipeline.numbers(1) == [1]
+
+
+@pytest.mark.sources("pgoutput")
+def test_the_default_source_changes_no_slot(pipeline):
+    del pipeline.shipper.options["source"]
+    assert "set up for --source pgoutput" in pipeline.shipper.command("init", "--acknowledge-loss", status=2).log
+    assert (status(pipeline)["source"], status(pipeline)["recovering"]) == ("pgoutput", False)
+    pipeline.shipper.command("init", env={"OUTBOX_SOURCE": "decoder"})
+    pipeline.start()
+    pipeline.emit(1)
+    assert pipeline.numbers(1) == [1]

@@ -20,3 +20,6 @@ bool command_drop(const Settings *settings, GError **error);
 
 // Connects to a database that init has set up.
 Db *command_connect(const Settings *settings, Micros timeout, GError **error);
+
+// Whether --source or its variable was given, as opposed to left at its default.
+bool command_names_source(void);

@@ -7,6 +7,7 @@
 #endif
 
 #include "cmd/commands.h"
+#include "config/text.h"
 #include "db/migrate.h"
 #include "observe/log.h"
 
@@ -27,6 +28,23 @@ static const Command commands[] = {
     {"maintain", NULL, "do one pass of upkeep", command_maintain},
     {"drop", NULL, "remove the slot for good", command_drop},
 };
+
+static bool names_source;
+
+bool command_names_source(void)
+{
+    return names_source;
+}
+
+static bool mentions_source(char **argv)
+{
+    for (char **argument = argv; *argument; argument++) {
+        if (g_str_equal(*argument, "--source") || g_str_has_prefix(*argument, "--source="))
+            return true;
+    }
+    g_autofree char *variable = NULL;
+    return environment_read("OUTBOX_SOURCE", &variable, NULL) && variable;
+}
 
 Db *command_connect(const Settings *settings, Micros timeout, GError **error)
 {
@@ -65,6 +83,7 @@ static bool dispatch(const Settings *settings, GError **error)
 int main(G_GNUC_UNUSED int argc, char **argv)
 {
     g_set_prgname("outbox-shipper");
+    names_source = mentions_source(argv);
     char *summary = describe_commands();
     GError *error = NULL;
     const Settings *settings = settings_parse(argv, summary, &error);

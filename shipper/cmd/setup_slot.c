@@ -1,5 +1,5 @@
 // Making a slot, and the changes to one that take an operator: another source, a replaced table, a restored database.
-#include "cmd/print.h"
+#include "cmd/commands.h"
 #include "cmd/setup.h"
 #include "leader/lease.h"
 #include "observe/log.h"
@@ -223,6 +223,8 @@ bool setup_revise_slot(const Setup *setup, const Registration *registration, GEr
     if (!registration->is_copy && !refuse_idle_option(setup, registration, error))
         return false;
     bool keeps_source = g_str_equal(registration->source, source_name(settings->source));
+    if (!keeps_source && !command_names_source())
+        return registration_matches(registration, settings, error);
     bool needs_publishing = registration->coverage_gap && settings->source == SOURCE_PGOUTPUT;
     if (needs_publishing && !refuse_unlogged_members(setup, error))
         return false;
