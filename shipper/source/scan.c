@@ -2,6 +2,9 @@
 // here, and everything else is in the slot. Rows are chosen by their xmin alone, as neither a time nor an id follows
 // commit order.
 //
+// One exception: a transaction below the watermark can have written after one above it. Repeating only the earlier row
+// would leave its key on a stale event. So a settled row is read too if it follows a chosen row of its aggregate.
+//
 // Sorting the rows themselves would write the whole backlog to the server's disk. So only their keys are sorted, or
 // read from an index, and each row is then fetched by its place. Where temp_file_limit would not allow even that sort,
 // the keys are taken a page at a time, each page starting after the last key of the one before.
@@ -10,6 +13,7 @@
 #include "source/rows.h"
 
 #define UNSETTLED "outbox.may_be_unsettled(xmin, $1)"
+#define PLACE "concat(tableoid, ctid)"
 
 // The snapshot holds back vacuum in the whole database, so it does not wait out an outage.
 #define LONGEST_PAUSE MINUTE
@@ -21,6 +25,12 @@ enum {
     KEY_BYTES = 300,
 };
 
+typedef enum {
+    STAGE_COUNTING,
+    STAGE_FINDING_FOLLOWERS,
+    STAGE_READING,
+} Stage;
+
 typedef struct {
     Source base;
     Db *db;
@@ -31,7 +41,8 @@ typedef struct {
     char *watermark; // NULL if every row is to be sent
     char *rows_sql;  // the table, as a FROM item
     Order order;
-    bool counting;
+    Stage stage;
+    char *followers;   // an array of the places of the settled rows that are read too
     char *start;       // a literal that the first key is not below; NULL if there is none
     int64_t page_size; // 0 if one query reads it all
     int64_t page_rows; // how many of this page have been yielded
@@ -68,10 +79,12 @@ static char *union_sql(const Table *table, const PGresult *leaving)
 
 static bool enter_snapshot(Scan *scan, const char *snapshot, GError **error)
 {
-    // Reading pauses when Kafka does, hence no timeouts.
+    // Reading pauses when Kafka does, hence no timeouts. The planner cannot tell how many rows are unsettled, so it may
+    // use a nested loop only where there is no other way.
     g_autofree char *begin = g_strdup_printf(
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '%s';"
         "LOCK TABLE %s IN ACCESS SHARE MODE; SET LOCAL statement_timeout = 0; SET LOCAL enable_memoize = off;"
+        "SET LOCAL enable_nestloop = off;"
         "SET LOCAL work_mem = '" SORT_MEMORY "'; SET LOCAL idle_in_transaction_session_timeout = 0",
         snapshot, scan->table->name);
     bool rewritten = false;
@@ -95,7 +108,6 @@ static bool request_count(Scan *scan, GError **error)
         " FROM %s source WHERE " UNSETTLED,
         order->starts_plain ? (const char *)order->keys->pdata[0] : "NULL::integer",
         order->kind == ORDER_BY_COMMIT_TIME ? "pg_xact_commit_timestamp(xmin) IS NULL" : "false", scan->rows_sql);
-    scan->counting = true;
     return db_send(scan->db, sql, PARAMS(scan->watermark), error);
 }
 
@@ -124,8 +136,8 @@ static char *keys_sql(const Scan *scan, const char *partition_key, const PGresul
         g_string_append_printf(positions, "%s%u", i ? ", " : "", i + 1);
     }
     GString *sql = g_string_new(NULL);
-    g_string_printf(sql, "SELECT %s%s AS partition_key FROM %s source WHERE " UNSETTLED, named->str,
-                    partition_key ? partition_key : "NULL", scan->rows_sql);
+    g_string_printf(sql, "SELECT %s%s AS partition_key FROM %s source WHERE (" UNSETTLED " OR " PLACE " = ANY ($2))",
+                    named->str, partition_key ? partition_key : "NULL", scan->rows_sql);
     if (scan->start)
         g_string_append_printf(sql, " AND %s >= %s", (const char *)keys->pdata[0], scan->start);
     if (after)
@@ -154,7 +166,33 @@ static bool request_page(Scan *scan, const PGresult *after, GError **error)
     // OFFSET keeps the subquery whole, which makes the join a nested loop that preserves the order.
     g_string_append(sql, " OFFSET 0) fetched");
     scan->page_rows = 0;
-    return rows_request(scan->db, sql->str, PARAMS(scan->watermark), error);
+    return rows_request(scan->db, sql->str, PARAMS(scan->watermark, scan->followers ? scan->followers : "{}"), error);
+}
+
+// Usually settled and unsettled rows overlap only by a few seconds, and the join sees no more than those.
+static bool request_followers(Scan *scan, GError **error)
+{
+    const char *key = scan->order.keys->pdata[0];
+    g_autofree char *aggregate_id = table_column_sql(scan->table, ROLE_AGGREGATE_ID);
+    g_autofree char *bound = scan->start ? g_strdup_printf("%s >= %s", key, scan->start) : g_strdup("true");
+    g_autofree char *sql =
+        g_strdup_printf("WITH r AS NOT MATERIALIZED ("
+                        "   SELECT %s AS key, concat(%s) AS aggregate, " PLACE " AS place, " UNSETTLED " AS unsettled"
+                        "   FROM %s source WHERE %s),"
+                        " chosen AS (SELECT aggregate, min(key) AS key FROM r"
+                        "            WHERE unsettled AND key < (SELECT max(key) FROM r WHERE NOT unsettled) GROUP BY 1)"
+                        " SELECT array_agg(place) AS places, count(*) FROM r JOIN chosen USING (aggregate)"
+                        " WHERE NOT unsettled AND r.key > chosen.key",
+                        key, aggregate_id, scan->rows_sql, bound);
+    scan->stage = STAGE_FINDING_FOLLOWERS;
+    return db_send(scan->db, sql, PARAMS(scan->watermark), error);
+}
+
+static bool start_reading(Scan *scan, GError **error)
+{
+    scan->stage = STAGE_READING;
+    log_line(LOG_INFO, "sending %" G_GINT64_FORMAT " events from the table", *scan->remaining);
+    return *scan->remaining == 0 || request_page(scan, NULL, error);
 }
 
 static bool read_count(Scan *scan, GError **error)
@@ -162,31 +200,43 @@ static bool read_count(Scan *scan, GError **error)
     g_autoptr(PGresult) count = db_finish(scan->db, error);
     if (!count)
         return false;
-    scan->counting = false;
     scan->start = g_strdup(db_text(count, 0, db_column(count, "start")));
     *scan->remaining = db_integer(count, 0, db_column(count, "count"));
     int64_t disk = db_integer(count, 0, db_column(count, "disk"));
     int64_t page_size = MAX(disk / KEY_BYTES, KEYS_IN_MEMORY);
     scan->page_size = disk >= 0 && *scan->remaining > page_size ? page_size : 0;
 
-    log_line(LOG_INFO, "sending %" G_GINT64_FORMAT " events from the table", *scan->remaining);
     int64_t untimed = db_integer(count, 0, db_column(count, "untimed"));
     if (untimed > 0)
         log_line(LOG_WARNING,
                  "%" G_GINT64_FORMAT " of them are older than the server's commit timestamps; they go first, in an "
                  "order that is only a guess",
                  untimed);
-    return *scan->remaining == 0 || request_page(scan, NULL, error);
+    if (*scan->remaining > 0 && scan->watermark && scan->order.kind != ORDER_UNKNOWN)
+        return request_followers(scan, error);
+    return start_reading(scan, error);
+}
+
+static bool read_followers(Scan *scan, GError **error)
+{
+    g_autoptr(PGresult) followers = db_finish(scan->db, error);
+    if (!followers)
+        return false;
+    scan->followers = g_strdup(db_text(followers, 0, db_column(followers, "places")));
+    *scan->remaining += db_integer(followers, 0, db_column(followers, "count"));
+    return start_reading(scan, error);
 }
 
 static Step next(Source *base, Item *item, GError **error)
 {
     Scan *scan = (Scan *)base;
     scan->moved_at = 0;
-    if (scan->counting && !db_wait(scan->db, 0))
-        return STEP_IDLE;
-    if (scan->counting && !read_count(scan, error))
-        return STEP_FAILED;
+    while (scan->stage != STAGE_READING) {
+        if (!db_wait(scan->db, 0))
+            return STEP_IDLE;
+        if (!(scan->stage == STAGE_COUNTING ? read_count(scan, error) : read_followers(scan, error)))
+            return STEP_FAILED;
+    }
 
     PGresult *row = NULL;
     Step step = rows_fetch(scan->db, 0, &row, error);
@@ -234,6 +284,7 @@ static void close_scan(Source *base)
     db_close(scan->db);
     order_clear(&scan->order);
     g_free(scan->start);
+    g_free(scan->followers);
     g_free(scan->watermark);
     g_free(scan->rows_sql);
     g_free(scan);
