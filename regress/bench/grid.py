@@ -27,6 +27,7 @@ from bench.rig import Rig
 from bench.witness import Witness
 
 LIVE_SECONDS = 6
+CANDIDATE_SECONDS = 4
 NEARBY, FAR, VERY_FAR = Distance(1, 2), Distance(10, 5), Distance(50, 2)
 LOOPBACK = Distance()
 
@@ -54,7 +55,9 @@ class Cell:
 WIDE = Shape(partitions=48)
 CELLS = [
     Cell("loopback", "Loopback, 12 partitions", LOOPBACK, ORDERS, 3, 0.5),
-    Cell("loopback_orders", "Loopback, 12 partitions, one-order transactions", LOOPBACK, ORDERS, 2.5, per_transaction=1),
+    Cell(
+        "loopback_orders", "Loopback, 12 partitions, one-order transactions", LOOPBACK, ORDERS, 2.5, per_transaction=1
+    ),
     Cell("1ms_12", "1 ms, hold 2 ms, 12 partitions", NEARBY, ORDERS, 2, 0.5),
     Cell("1ms_48", "1 ms, hold 2 ms, 48 partitions", NEARBY, WIDE, 2, 0.5),
     Cell("10ms_12", "10 ms, hold 5 ms, 12 partitions", FAR, ORDERS, 2, 1),
@@ -81,7 +84,7 @@ def _rate_candidates() -> Entries:
 def _latency_candidates(distance: Distance) -> Entries:
     """Its requests queue unless they are a hold apart, and five of them cover the round trip."""
     spacing = math.ceil(max(distance.hold_ms, (distance.round_trip_ms + distance.hold_ms) / 5))
-    return [_debezium(1, linger, 2048, 256 << 10) for linger in sorted({0, max(1, spacing // 2), spacing})]
+    return [_debezium(1, linger, 2048, 256 << 10) for linger in sorted({0, spacing, spacing + 1})]
 
 
 @contextlib.contextmanager
@@ -105,7 +108,10 @@ def measure_cell(cell: Cell, rig: Rig) -> Table:
     with _placed(rig, cell):
         table = race(rig, cell.shape, entries, cell.events, cell.per_transaction)
         # Live orders are one to a transaction in any case.
-        live = steadily(rig, ours + for_latency, LIVE_SECONDS, cell.shape) if cell.per_transaction > 1 else {}
+        live: Table = {}
+        if cell.per_transaction > 1:
+            live |= steadily(rig, ours, LIVE_SECONDS, cell.shape)
+            live |= steadily(rig, for_latency, CANDIDATE_SECONDS, cell.shape)
     return {f"{label}, backlog": row for label, row in table.items()} | {f"{k}, live": row for k, row in live.items()}
 
 
