@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness import stays, wait_for
+from harness.consumer import numbers_by_key
 
 pytestmark = pytest.mark.sources("poll")
 
@@ -106,7 +107,8 @@ def test_a_default_that_the_mark_gets_later_stops_the_poll_aloud(bare_pipeline):
 
 
 @pytest.mark.core
-def test_a_locked_row_delays_only_its_own_mark(bare_pipeline):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_locked_row_delays_only_the_later_marks_of_its_aggregate(bare_pipeline, restarts):
     pipeline = bare_pipeline
     adopt(pipeline)
     pipeline.init()
@@ -115,12 +117,19 @@ def test_a_locked_row_delays_only_its_own_mark(bare_pipeline):
     with pipeline.database.connect() as locker, locker.transaction():
         locker.execute("SELECT FROM own WHERE id = 2 FOR UPDATE")
         running = pipeline.start()
+        wait_for(lambda: unpublished(pipeline) == [1, 2], "the first mark")
         insert(pipeline, 3)
-        wait_for(lambda: unpublished(pipeline) == [1], "the other rows to be marked")
-        stays(lambda: running.get("/readyz")[0] == 200, "the shipper is ready", 1.5)
+        pipeline.writer.insert(aggregate_id="other", payload='{"n": 4}')
+        pipeline.records(5)
+        wait_for(lambda: unpublished(pipeline) == [1, 2, 3], "the other aggregate's mark")
+        stays(lambda: running.get("/readyz")[0] == 200, "the shipper is ready", 1)
         locker.execute("UPDATE own SET created_at = now() WHERE id = 2")
-    wait_for(lambda: unpublished(pipeline) == [], "the last mark")
-    assert [record.n for record in pipeline.records(4)] == [0, 1, 2, 3]
+        if restarts:
+            assert running.stop() == 0
+            running = pipeline.start()
+            wait_for(lambda: len(pipeline.records()) == 8, "the repeats")
+    wait_for(lambda: unpublished(pipeline) == [], "the last marks")
+    assert numbers_by_key(pipeline.records()) == {"a": [0, 1, 2, 3] + [1, 2, 3] * restarts, "other": [4]}
     assert running.log.count("streaming") == 1
 
 

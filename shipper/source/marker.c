@@ -1,5 +1,6 @@
-// A row that someone has locked is skipped and tried again later, so it delays no other. So is one that was updated,
-// once a listing has found its new version.
+// A row that someone has locked is skipped and tried again later. So is one that was updated, once a listing has found
+// its new version. No event waits for that, but the marks of its aggregate's later rows do: if the term ended, the row
+// would otherwise be sent again alone, and its key would end on a stale event.
 //
 // The user's triggers and constraints can refuse the update, skip it or undo it. Ending the term over that would send
 // the same rows again and again. Instead the rows stay here and are retried, and the poll stops reading and says why.
@@ -8,6 +9,8 @@
 #include "source/marker.h"
 
 #include "record/mark.h"
+
+#define BYTEWISE " COLLATE pg_catalog.\"C\""
 
 #define MARK_INTERVAL (40 * MILLISECOND)
 #define RETRY_INTERVAL (250 * MILLISECOND)
@@ -36,47 +39,50 @@ static bool prints_by_search_path(uint32_t type)
     return type == 24 || (type >= 2202 && type <= 2206) || type == 3734 || type == 3769 || type == 4191;
 }
 
-char *origin_sql(const Table *table)
+static char *hashable_sql(const Table *table, Role role)
 {
-    GString *sql =
-        g_string_new("pg_catalog.concat_ws(' ', ctid, tableoid, xmin, pg_catalog.hashtextextended(pg_catalog.concat(");
-    for (Role role = ROLE_EVENT_ID; role <= ROLE_AGGREGATE_ID; role++) {
-        g_autofree char *name = table_column_sql(table, role);
-        uint32_t type = table_column(table, role)->type;
-        if (type == TYPE_TEXT || type == TYPE_VARCHAR || type == TYPE_BYTEA) // a giant one is not read whole
-            g_string_append_printf(sql, "pg_catalog.substr(%s, 1, 1000)%s", name,
-                                   type == TYPE_BYTEA ? "" : " COLLATE pg_catalog.\"C\"");
-        else if (prints_by_search_path(type))
-            g_string_append_printf(sql, "%s::pg_catalog.oid", name);
-        else
-            g_string_append(sql, name);
-        g_string_append(sql, role == ROLE_EVENT_ID ? ", ' ', " : ") COLLATE pg_catalog.\"C\", 0))");
-    }
-    return g_string_free(sql, FALSE);
+    g_autofree char *name = table_column_sql(table, role);
+    uint32_t type = table_column(table, role)->type;
+    if (type == TYPE_TEXT || type == TYPE_VARCHAR || type == TYPE_BYTEA) // a giant one is not read whole
+        return g_strdup_printf("pg_catalog.substr(%s, 1, 1000)%s", name, type == TYPE_BYTEA ? "" : BYTEWISE);
+    return g_strconcat(name, prints_by_search_path(type) ? "::pg_catalog.oid" : "", NULL);
 }
 
-// Selects and locks those of the batch's rows that are unchanged and that nobody else has locked.
-static char *lock_sql(const Marker *marker, const char *places, const char *origins)
+char *origin_sql(const Table *table)
 {
-    return g_strdup_printf("SELECT %s AS origin, tableoid AS relation, ctid AS place FROM %s"
-                           " WHERE ctid OPERATOR(pg_catalog.=) ANY ('{%s}'::pg_catalog.tid[])"
-                           "   AND %s OPERATOR(pg_catalog.=) ANY ('{%s}'::pg_catalog.text[])"
-                           " FOR NO KEY UPDATE SKIP LOCKED",
-                           marker->origin, marker->table->name, places, marker->origin, origins);
+    g_autofree char *id = hashable_sql(table, ROLE_EVENT_ID);
+    g_autofree char *key = hashable_sql(table, ROLE_AGGREGATE_ID);
+    return g_strdup_printf("pg_catalog.concat_ws(' ', ctid, tableoid, xmin,"
+                           " pg_catalog.hashtext(pg_catalog.concat(%s)" BYTEWISE "),"
+                           " pg_catalog.hashtextextended(pg_catalog.concat(%s, ' ', %s)" BYTEWISE ", 0))",
+                           key, id, key);
+}
+
+// Locks the batch's rows, and selects those of each aggregate that come before any that is changed or locked by others.
+static char *lock_sql(const Marker *marker, const char *origins)
+{
+    return g_strdup_printf(
+        "SELECT origin, relation, place FROM ("
+        " SELECT wanted.origin, found.relation, found.place, pg_catalog.bool_and(found.place IS NOT NULL) OVER ("
+        "          PARTITION BY pg_catalog.split_part(wanted.origin, ' ', 4)" BYTEWISE " ORDER BY wanted.n) AS is_free"
+        " FROM pg_catalog.unnest('{%s}'::pg_catalog.text[]) WITH ORDINALITY wanted (origin, n) LEFT JOIN LATERAL ("
+        "   SELECT tableoid AS relation, ctid AS place FROM %s candidate"
+        "   WHERE ctid OPERATOR(pg_catalog.=) pg_catalog.split_part(wanted.origin, ' ', 1)::pg_catalog.tid"
+        "     AND %s OPERATOR(pg_catalog.=) wanted.origin FOR NO KEY UPDATE SKIP LOCKED) found ON true"
+        ") batch WHERE is_free",
+        origins, marker->table->name, marker->origin);
 }
 
 // An origin has only digits and punctuation, so it needs no escaping. A retry first asks which rows it can lock: one
 // that it can, and that is then not updated, was skipped by a trigger.
 static bool send_batch(Marker *marker, bool is_retry, Micros now, GError **error)
 {
-    g_autoptr(GString) places = g_string_new(NULL);
     g_autoptr(GString) origins = g_string_new(NULL);
     for (guint i = 0; i < marker->batch->len; i++) {
         const char *origin = ((const Flight *)marker->batch->pdata[i])->origin;
-        g_string_append_printf(places, "%s\"%.*s\"", i ? "," : "", (int)strcspn(origin, " "), origin);
         g_string_append_printf(origins, "%s\"%s\"", i ? "," : "", origin);
     }
-    g_autofree char *lock = lock_sql(marker, places->str, origins->str);
+    g_autofree char *lock = lock_sql(marker, origins->str);
     g_autofree char *sql = g_strdup_printf(
         "%s; %s; UPDATE %s source SET %s FROM (%s) locked"
         " WHERE source.ctid OPERATOR(pg_catalog.=) locked.place AND source.tableoid OPERATOR(pg_catalog.=) locked.relation"
@@ -213,7 +219,7 @@ Marker *marker_open(const Db *beside, const Settings *settings, const Table *tab
     // Rows are to be found by their place, whatever the statistics say.
     if (!db || !db_run(db,
                        "SET statement_timeout = 0; SET enable_seqscan = off; SET enable_hashjoin = off;"
-                       "SET enable_mergejoin = off; SET enable_material = off",
+                       "SET enable_mergejoin = off; SET enable_material = off; SET enable_memoize = off",
                        NO_PARAMS, error))
         return NULL;
     Marker marker = {

@@ -48,7 +48,8 @@ const Flight *underway_add(Underway *underway, const char *origin)
 {
     Flight *flight = g_new0(Flight, 1);
     flight->link.data = flight;
-    g_snprintf(flight->cursor, sizeof flight->cursor, "%" G_GUINT64_FORMAT, ++underway->rows_read);
+    flight->number = ++underway->rows_read;
+    g_snprintf(flight->cursor, sizeof flight->cursor, "%" G_GUINT64_FORMAT, flight->number);
     g_strlcpy(flight->origin, origin, sizeof flight->origin);
     g_hash_table_insert(underway->by_cursor, flight->cursor, flight);
     return flight;
@@ -82,15 +83,38 @@ bool underway_is_refused(const Underway *underway)
     return underway->refused > 0;
 }
 
+static void *aggregate_of(const Flight *flight)
+{
+    const char *field = flight->origin;
+    for (int i = 0; i < 3; i++)
+        field = strchr(field, ' ') + 1;
+    return GINT_TO_POINTER((int)g_ascii_strtoll(field, NULL, 10));
+}
+
+static int compare_numbers(const void *a, const void *b, G_GNUC_UNUSED void *data)
+{
+    return ((const Flight *)a)->number < ((const Flight *)b)->number ? -1 : 1;
+}
+
+// An aggregate's rows are marked in order, so one whose aggregate has a row among the retries joins those.
 GPtrArray *underway_take(Underway *underway, bool retries, guint limit)
 {
     GQueue *queue = &underway->settled[retries];
+    g_autoptr(GHashTable) delayed = g_hash_table_new(NULL, NULL);
+    if (retries)
+        g_queue_sort(queue, compare_numbers, NULL);
+    for (GList *link = underway->settled[true].head; link && !retries; link = link->next)
+        g_hash_table_add(delayed, aggregate_of(link->data));
     GPtrArray *flights = g_ptr_array_new();
     while (queue->head && flights->len < limit) {
         Flight *flight = g_queue_pop_head_link(queue)->data;
-        flight->state = FLIGHT_MARKING;
         flight->attempts++;
-        g_ptr_array_add(flights, flight);
+        if (g_hash_table_contains(delayed, aggregate_of(flight))) {
+            enqueue(underway, flight);
+        } else {
+            flight->state = FLIGHT_MARKING;
+            g_ptr_array_add(flights, flight);
+        }
     }
     return flights;
 }

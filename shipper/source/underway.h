@@ -5,9 +5,10 @@
 
 #include <stdbool.h>
 
-// An origin names one version of a row: "CTID TABLEOID XMIN HASH", the hash being of its event id and aggregate id.
+// An origin names one version of a row: "CTID TABLEOID XMIN AGGREGATE HASH". The last two are hashes: of its aggregate
+// id, and of that with its event id.
 enum {
-    ORIGIN_SIZE = 64
+    ORIGIN_SIZE = 80
 };
 
 typedef enum {
@@ -18,6 +19,7 @@ typedef enum {
 } FlightState;
 
 typedef struct {
+    guint64 number; // in the order of reading
     char cursor[24];
     char origin[ORIGIN_SIZE];
     FlightState state;
