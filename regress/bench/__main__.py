@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import Table, adversity, comparison, grid, report, writers
+from bench import Table, adversity, bystanders, comparison, grid, report, writers
 from bench.cluster import PROGRAMS
 from bench.rig import Rig
 from harness import interrupt_on_termination, paths
@@ -43,6 +43,9 @@ SECTIONS = WITH_DEBEZIUM | by_name(
     adversity.poison,
     adversity.forbidden_topic,
     adversity.retries,
+    bystanders.bystanders,
+    bystanders.dead_letter_costs,
+    bystanders.synchronous_standby,
     writers.upkeep,
     writers.require_events,
     # Last, as the disk is busy with its gigabytes for a while.

@@ -11,6 +11,8 @@ from bench.outbox import ORDERS_PER_SECOND
 from bench.relays import BASELINE, DEBEZIUM_FOR_LATENCY, DECODER, PGOUTPUT, POLL
 
 Formula = Callable[[Results], float]
+# A missing topic has 10 s of grace besides.
+BYSTANDER_ALLOWANCES = {"100 poison": 2, "300 poison": 2, "10,000 missing topics": 12, "130,000 aggregates": 12}
 BACKLOGS = {"backlog": "one-order transactions", "bulk_backlog": "1,000-event transactions"}
 
 
@@ -57,6 +59,13 @@ def largest_memory(section: str) -> Formula:
     return lambda results: max(row["resident_mb"] for label, row in results[section].items() if "Shipper" in label)
 
 
+def extra_wait(label: str) -> Formula:
+    def difference(results: Results) -> float:
+        return of("bystanders", label, "wait_s")(results) - of("bystanders", label, "control_s")(results)
+
+    return difference
+
+
 def upkeep_delay(results: Results) -> float:
     return results["upkeep"]["During upkeep"]["p99_ms"] - results["upkeep"]["Between passes"]["p99_ms"]
 
@@ -95,6 +104,14 @@ def cell_targets(cell: Cell) -> list[Target]:
 
 TARGETS = [
     *(target for cell in CELLS for target in cell_targets(cell)),
+    *(
+        at_most(allowance, " s", f"Extra wait behind {label}", extra_wait(label))
+        for label, allowance in BYSTANDER_ALLOWANCES.items()
+    ),
+    *(
+        at_most(5, " ms", f"p99 after COMMIT returns, {label}", of("synchronous_standby", label, "p99_ms"))
+        for label in ("`decoder`, synchronous", "`pgoutput`, synchronous")
+    ),
     at_most(500, " ms", "p99 beside a dead partition", of("dead_partition", "other", "p99_ms")),
     *(
         at_least(1, OF_BASELINE, f"Rate, {work}", versus(section, "rate", rival=BASELINE))

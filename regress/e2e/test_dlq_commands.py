@@ -223,7 +223,8 @@ def test_a_discard_reads_only_its_own_aggregates_rows(pipeline, running):
                                 aggregate_key, identity)
         SELECT %s, n, key, %s, json_build_object('n', n), jsonb_build_object('event_id', n::text),
                CASE WHEN n <= 40 THEN 'failed' ELSE 'held' END, 0, '[]', key::bytea, int4send(n)
-        FROM generate_series(1, 40000) n, concat(CASE WHEN n <= 40 THEN n WHEN n <= 60 THEN n - 40 ELSE 21 + n %% 20 END) key
+        FROM generate_series(1, 40000) n,
+             concat(CASE WHEN n <= 40 THEN n WHEN n <= 60 THEN n - 40 ELSE 21 + n %% 20 END) key
         """,
         [pipeline.slot, pipeline.topic],
     )

@@ -4,6 +4,7 @@ import pytest
 
 from harness import Consumer, Kafka, Pipeline, stays, wait_for
 from harness.consumer import first_copies, numbers_by_key
+from losses import FINISHED, drop_slot, wait_for_watermark
 
 # With a kilobyte each, a twelfth of these is more than the read-ahead near a broker.
 MANY = 60_000
@@ -196,3 +197,38 @@ def test_nothing_goes_to_another_cluster_at_the_same_address(pipeline, kafka, th
         proxy.target_port = home
         proxy.cut()
     assert pipeline.numbers(2) == [1, 2]
+
+
+@pytest.mark.refusals
+def test_a_full_stuck_buffer_pauses_reading_and_order_holds(lopsided):
+    assert lopsided.running.stop() == 0
+    running = lopsided.start("--stuck-buffer", "1MB")
+    lopsided.kafka.brokers[2].freeze()
+    count = MANY // 2
+    lopsided.emit_many(range(KEYS, KEYS + count), spread=KEYS, padding=1000)
+    running.wait_for_log("fill --stuck-buffer")
+    assert running.metric("outbox_stuck_buffer_bytes") >= running.metric("outbox_stuck_buffer_limit_bytes") == 1 << 20
+    assert running.get("/readyz")[0] == 503
+
+    lopsided.kafka.heal()
+    assert numbers_by_key(first_copies(lopsided.records(KEYS + count))) == in_order(range(KEYS + count), KEYS)
+    running.wait_for_metric("outbox_stuck_buffer_bytes", 0)
+    assert lopsided.dead_letters() == []
+
+
+@pytest.mark.refusals
+def test_a_stuck_event_does_not_keep_a_recovery_from_streaming(lopsided):
+    wait_for_watermark(lopsided)
+    assert lopsided.running.stop() == 0
+    lopsided.kafka.brokers[2].freeze()
+    lopsided.emit_many(range(KEYS, 2 * KEYS), spread=KEYS)
+    drop_slot(lopsided)
+    running = lopsided.start()
+    lopsided.emit_many(range(2 * KEYS, 3 * KEYS), spread=KEYS)
+    running.wait_for_metric("outbox_events_delivered_total", 2 * (KEYS - lopsided.keys_of_the_first))
+    assert lopsided.database.value("SELECT recovering FROM outbox.slots")
+
+    lopsided.kafka.heal()
+    running.wait_for_log(FINISHED)
+    lopsided.wait_until_confirmed(lopsided.emit_tracked(3 * KEYS, "a0"))
+    assert numbers_by_key(first_copies(lopsided.records(3 * KEYS + 1))) == in_order(range(3 * KEYS + 1), KEYS)

@@ -111,7 +111,7 @@ def test_a_refused_commit_leaves_nothing(shop, database):
 
 
 def test_truncate_and_prepare_are_no_way_round(shop):
-    with pytest.raises(errors.IntegrityConstraintViolation, match="table public.orders cannot be truncated"):
+    with pytest.raises(errors.IntegrityConstraintViolation, match=r"table public\.orders cannot be truncated"):
         shop.execute("TRUNCATE orders")
     with pytest.raises(errors.IntegrityConstraintViolation, match=WITHOUT_EVENT.format(7)):
         shop.execute(f"BEGIN; {insert(7)}; PREPARE TRANSACTION 'order'")
@@ -224,7 +224,9 @@ def test_wrong_arguments_are_named_and_keep_the_binding(shop):
         "'orders', 'order', 'number'": 'table public.orders has no column "number"',
         "'orders', NULL, 'id'": "must not be null",
         "'outbox_events', 'order', 'event_id'": "table public.outbox_events is the outbox itself",
-        "'orders', 'order', 'id', 'orders_low'": 'table public.orders_low has no column "aggregate_id" or "aggregateid"',
+        "'orders', 'order', 'id', 'orders_low'": (
+            'table public.orders_low has no column "aggregate_id" or "aggregateid"'
+        ),
         "'orders', 'order', 'id', aggregate_type_column => 'kind'": 'table public.outbox_events has no column "kind"',
     }.items():
         with pytest.raises(psycopg.Error, match=message):
