@@ -69,12 +69,12 @@ typedef struct {
 
 typedef struct {
     GRand *dice;
-    bool hold_on_poison;
+    Micros now;
     int aggregate_count;
     int fact_count;
-    bool calm; // no new faults
-    Micros now;
     int acknowledgements;
+    bool hold_on_poison;
+    bool calm; // no new faults
 
     // What outlasts a crash.
     Fact facts[MOST_FACTS];
