@@ -209,6 +209,29 @@ def test_a_replay_leaves_each_key_on_its_latest_event(pipeline, replay):
 
 
 @pytest.mark.sources("decoder", "pgoutput")
+@pytest.mark.parametrize("replay", ["stream", "recovery"])
+def test_a_replay_sends_no_row_that_a_crash_left_in_mid_retry_past_its_poison(pipeline, replay):
+    with forgetting_progress(pipeline):
+        running = pipeline.start()
+        pipeline.emit(1, padding=TOO_LARGE)
+        pipeline.emit(2)
+        wait_for(lambda: len(pipeline.dead_letters()) == 2, "the dead letters")
+        assert running.stop() == 0
+    pipeline.database.execute("UPDATE outbox_dlq SET state = 'retrying'")
+    if replay == "recovery":
+        pipeline.database.execute("UPDATE outbox.slots SET watermark = NULL")
+        drop_slot(pipeline)
+    pipeline.emit(3, "other")
+    running = pipeline.start()
+    states = "SELECT state::text FROM outbox_dlq ORDER BY id"
+    wait_for(lambda: pipeline.database.column(states) == ["failed", "held"], "the retry to fail")
+    running.wait_for_log("streaming")
+    assert running.stop() == 0
+    assert [record.n for record in pipeline.records()] == [3]
+    assert pipeline.database.column(states) == ["failed", "held"]
+
+
+@pytest.mark.sources("decoder", "pgoutput")
 def test_different_events_with_one_id_are_all_kept(pipeline):
     pipeline.start()
     shared_id = uuid.uuid4()

@@ -114,7 +114,7 @@ static Event *repeat_of(const Event *replayed, const Event *row)
 bool dlq_screen(Dlq dlq, GPtrArray *events, Screened *outcomes, GError **error)
 {
     static const char sql[] =
-        "SELECT ordinality - 1 AS index, sent.*"
+        "SELECT ordinality - 1 AS index, found.state = 'delivered' AS delivered, sent.*"
         " FROM unnest($2::text[]) WITH ORDINALITY wanted (identity, ordinality)"
         " JOIN public.outbox_dlq found ON found.slot = $1 AND found.identity = decode(wanted.identity, 'hex')"
         " LEFT JOIN LATERAL (SELECT " DLQ_EVENT_COLUMNS " FROM (SELECT found.*) whole"
@@ -131,7 +131,7 @@ bool dlq_screen(Dlq dlq, GPtrArray *events, Screened *outcomes, GError **error)
             Event *replayed = events->pdata[index];
             events->pdata[index] = repeat_of(replayed, sent);
             event_destroy(replayed);
-            outcomes[index] = SCREENED_REPEAT;
+            outcomes[index] = db_bool(rows, row, db_column(rows, "delivered")) ? SCREENED_REPEAT : SCREENED_SPARE;
         } else {
             outcomes[index] = SCREENED_LEFT_OUT;
         }

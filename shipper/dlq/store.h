@@ -20,7 +20,8 @@ bool dlq_write(Dlq dlq, const GPtrArray *events, GError **error);
 typedef enum {
     SCREENED_UNKNOWN,  // it has no row
     SCREENED_LEFT_OUT, // its row is not to be sent, or not yet
-    SCREENED_REPEAT,   // its row has been sent or is being sent, and a repeat of that has replaced the event
+    SCREENED_REPEAT,   // its row has been sent, and a repeat of that has replaced the event
+    SCREENED_SPARE,    // the same, but the row is still being sent, and may yet fail
 } Screened;
 
 // Looks up replayed events. `outcomes` has one entry for each, and starts as SCREENED_UNKNOWN.

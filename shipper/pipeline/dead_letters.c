@@ -158,7 +158,7 @@ static void start_job(DeadLetters *letters, bool resend, Micros now)
         const Event *event = unwritten->data;
         bytes += event->content.dlq_id ? sizeof(Event) : event->footprint;
         job->writes_taken++;
-        if (event->content.dlq_id || event->fate != FATE_DELIVERED)
+        if (event->content.dlq_id || (event->fate != FATE_DELIVERED && !event->is_spare))
             g_ptr_array_add(job->writes, unwritten->data);
     }
     bool resending_waits = letters->reviews->due.head || g_hash_table_size(ledger_held_topics(letters->ledger)) > 0;

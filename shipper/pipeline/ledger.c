@@ -263,7 +263,8 @@ static void give_up(Ledger *ledger, Aggregate *aggregate, Fate fate)
     for (GList *link = aggregate->waiting.head, *next; link && first->content.dlq_id; link = next) {
         Event *event = link->data;
         next = link->next;
-        if (event->content.dlq_id > first->content.dlq_id && (fate == FATE_FAILED || same_topic(first, event))) {
+        bool is_later_row = event->is_spare || event->content.dlq_id > first->content.dlq_id;
+        if (is_later_row && (fate == FATE_FAILED || same_topic(first, event))) {
             g_queue_unlink(&aggregate->waiting, link);
             queue_write(ledger, event, fate == FATE_FAILED ? FATE_HELD : fate);
         }
@@ -442,7 +443,7 @@ void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now)
     int passed_over = 0;
     for (GList *link = aggregate->waiting.tail; link && passed_over < 1000; link = link->prev) {
         Event *event = link->data;
-        if (event->content.dlq_id || !same_topic(event, replayed))
+        if (event->content.dlq_id || event->is_spare || !same_topic(event, replayed))
             passed_over++;
         else if (event->precedes_hold)
             break;
@@ -450,6 +451,12 @@ void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now)
             event->precedes_hold = true;
     }
     advance(ledger, aggregate, now);
+}
+
+bool ledger_takes_spare(const Ledger *ledger, const Event *spare)
+{
+    const Aggregate *aggregate = g_hash_table_lookup(ledger->aggregates, spare->content.aggregate_key.data);
+    return !(aggregate && (aggregate->held || aggregate->under_review)) && !topic_hold_of(ledger, spare);
 }
 
 bool ledger_awaits_replay(const Ledger *ledger)

@@ -55,6 +55,9 @@ void ledger_begin_replay(Ledger *ledger);
 void ledger_meet_dead_letter(Ledger *ledger, const Event *replayed, Micros now);
 bool ledger_awaits_replay(const Ledger *ledger);
 void ledger_end_replay(Ledger *ledger, Micros now);
+// A spare must never be an event's first copy, which could pass an earlier row that fails. So it may be admitted only
+// if its row is already ahead of it here, and it is dropped if that row goes back to the table.
+bool ledger_takes_spare(const Ledger *ledger, const Event *spare);
 
 // The producer's verdicts; see kafka/producer.h.
 void ledger_delivered(Ledger *ledger, Event *event, Micros now);

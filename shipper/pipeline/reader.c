@@ -6,8 +6,8 @@
 // the last dead letter was written. A table gives no positions, so all of it is screened, if the slot has dead letters.
 //
 // Exception: a key's last record must be its latest event. So a row that has been sent is repeated along with the
-// events before it, as it stands in outbox_dlq. And a repeat from before an unsent row goes ahead of that row; see
-// ledger_begin_replay.
+// events before it, as it stands in outbox_dlq. A row that is still being sent is repeated only behind itself; see
+// ledger_takes_spare. And a repeat from before an unsent row goes ahead of that row; see ledger_begin_replay.
 #include "pipeline/reader.h"
 
 #include "dlq/store.h"
@@ -113,9 +113,12 @@ bool reader_collect(Reader *reader, Micros now, GError **error)
             entry.event = burst->events->pdata[seen++];
         if (outcome != SCREENED_UNKNOWN) {
             ledger_meet_dead_letter(reader->ledger, entry.event, now);
-            entry.event->precedes_hold = true; // it was sent before any row that holds its aggregate now
+            // A delivered row was sent before any row that holds its aggregate now.
+            entry.event->precedes_hold = outcome == SCREENED_REPEAT;
+            entry.event->is_spare = outcome == SCREENED_SPARE;
         }
-        if (outcome == SCREENED_LEFT_OUT) {
+        if (outcome == SCREENED_LEFT_OUT ||
+            (outcome == SCREENED_SPARE && !ledger_takes_spare(reader->ledger, entry.event))) {
             reader_settled(reader, entry.event);
             event_destroy(entry.event);
         } else {

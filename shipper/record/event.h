@@ -79,6 +79,7 @@ typedef struct Event {
     bool is_stuck; // by the producer's word, since it was last sent
     bool is_aside;
     bool precedes_hold; // a replay has shown that it is older than one of its aggregate's dead letters
+    bool is_spare;      // repeats a row that is still being sent, so it is dropped where another event would get a row
 
     // The producer's.
     GList partition_link;
