@@ -6,7 +6,7 @@ from advice import refusal, run_command, status
 from harness import Pipeline, Postgres, stays, wait_for
 from harness.events import TOO_LARGE
 from harness.mock_kafka import MockKafka
-from losses import wait_for_watermark
+from losses import drop_slot, wait_for_watermark
 
 ACCEPT = "init --accept-changes"
 STANDBY = "waiting as a standby"
@@ -179,6 +179,7 @@ def test_after_pg_upgrade_nothing_is_sent_again_unasked(kafka):
         running = deliver_first(pipeline)
         wait_for_watermark(pipeline)
         assert running.stop() == 0
+        drop_slot(pipeline)  # as pg_upgrade asks from PostgreSQL 17 on; before that it drops the slot itself
         new.upgrade_from(old)
         pipeline.database.port = new.port
         pipeline.shipper.options["dsn"] = pipeline.database.dsn()

@@ -119,7 +119,10 @@ def token_endpoint():
     """Gives an unsigned token for USER to a client that knows the password."""
 
     def encoded(claims):
-        return base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
+        text = json.dumps(claims)
+        # librdkafka reads past a part of a token that decodes without padding, which the sanitizer would report.
+        text += " " * (len(text) % 3 == 0)
+        return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):

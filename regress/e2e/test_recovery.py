@@ -177,7 +177,7 @@ def test_losing_the_new_slot_too_loses_nothing(pipeline, postgres, kafka, lose):
 def test_recovery_shows_its_progress_and_keeps_no_backlog_in_memory(pipeline, kafka):
     running = start_stuck_in_recovery(pipeline, kafka, 100_000)
     running.wait_for_log("still to be read from the table")
-    assert 0 < running.metric("outbox_recovery_events_remaining") < 100_000
+    wait_for(lambda: 0 < running.metric("outbox_recovery_events_remaining") < 100_000, "some to be read")
     assert json.loads(pipeline.shipper.command("status", "--json", status=None).output)["recovering"]
     kafka.heal()
     running.wait_for_log(FINISHED)

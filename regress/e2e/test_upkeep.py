@@ -159,7 +159,7 @@ def test_a_table_of_the_users_is_left_alone_until_it_is_adopted(shipper, databas
 @pytest.mark.parametrize(
     ("flaw", "named"),
     [
-        ("DROP TABLE own; CREATE TABLE own (id int, aggregate_id text, payload jsonb)", "partitioned by range"),
+        ("DROP TABLE own; CREATE TABLE own (id serial, aggregate_id text, payload jsonb)", "partitioned by range"),
         ("CREATE TABLE own_rest PARTITION OF own DEFAULT", "no default partition"),
         ("CREATE TABLE own_month PARTITION OF own FOR VALUES FROM ('2003-01-01') TO ('2003-02-01')", "UTC days"),
         (
