@@ -29,7 +29,10 @@ void check_send(const Copy *copy)
 {
     g_assert_cmpint(copy->stage, ==, STAGE_WAITING);
     g_assert_null(copy->event->content.defect);
-    g_assert_cmpint(copy->fact->row, ==, copy->is_row ? ROW_RETRYING : ROW_ABSENT);
+    if (!copy->event->is_spare)
+        g_assert_cmpint(copy->fact->row, ==, copy->is_row ? ROW_RETRYING : ROW_ABSENT);
+    else if (world.hold_on_poison)
+        g_assert_true(copy->fact->row == ROW_RETRYING || copy->fact->in_kafka);
     g_assert_cmpint(copy->rejections, <=, G_N_ELEMENTS(backoffs));
     // A retry is late only behind another event of its aggregate: one that passed it, or a dead letter.
     int aggregate = copy->fact->aggregate;
@@ -63,7 +66,7 @@ void check_arrival(const Copy *copy)
 void check_settlement(G_GNUC_UNUSED void *context, Event *event)
 {
     Copy *copy = copy_of(event);
-    g_assert_true(copy->stage == STAGE_STORED || (copy->fact->acknowledged && !copy->is_row));
+    g_assert_true(copy->stage == STAGE_STORED || (copy->fact->acknowledged && !copy->is_row) || event->is_spare);
     // Were an earlier row sent again after a crash, this event would have to follow it again.
     for (guint i = 0; i < world.copies->len && world.copies->pdata[i] != copy && copy->stage != STAGE_STORED; i++) {
         const Copy *earlier = world.copies->pdata[i];

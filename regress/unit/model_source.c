@@ -92,14 +92,19 @@ bool source_step(void)
     } else {
         world.next_fact++;
         world.unmarked = fact->commit;
-        // As in the reader, a replayed event that has a row in any state is left out.
+        // As in the reader, a replayed event that has a row is left out, or repeated as a spare.
         Event *event = copy_new(fact, 0);
         if (fact->row == ROW_ABSENT) {
             ledger_admit(world.ledger, event, world.now);
         } else {
             event->record.topic = text_of(topic_name(fact->routed_to));
             ledger_meet_dead_letter(world.ledger, event, world.now);
-            event_destroy(event);
+            event->record.topic = text_of(topic_name(fact->topic));
+            event->is_spare = fact->row == ROW_RETRYING && !fact->defective && ledger_takes_spare(world.ledger, event);
+            if (event->is_spare)
+                ledger_admit(world.ledger, event, world.now);
+            else
+                event_destroy(event);
         }
         if (world.next_fact == world.replay_end)
             ledger_end_replay(world.ledger, world.now);
