@@ -1,6 +1,7 @@
 """The contenders. All get the same partitions, acks=all, no compression and five headers."""
 
 import contextlib
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -50,8 +51,9 @@ class Relay(ABC):
         for created in admin.create_topics(topics).values():
             created.result()
         try:
-            # The client would remember a topic as missing if asked for its offsets too soon.
+            # The client would remember a topic as missing if it asked a broker that has yet to hear of it.
             wait_for(lambda: self.rig.kafka.topics().keys() >= set(self.topics), "the topics")
+            time.sleep(len(self.rig.kafka.brokers) - 1)
             wait_for(lambda: self.records() == 0, "their leaders", ignore=KafkaException)
             self.rig.route.move(self.rig.route.distance)  # which starts the count of connections anew
             yield
