@@ -21,6 +21,7 @@ enum {
     COST_REQUEST_AHEAD = 2,
     COST_NEW_TOPIC = 3,
     COST_PRIMING = 5,
+    COST_LINGER_NEARBY = 15, // there it lasts as long as many requests
     COST_RISK = 1000,
     // A client keeps state for every partition of its topics, so a new topic costs more on one that has many.
     PARTITIONS_PER_COST = 16,
@@ -76,7 +77,7 @@ static Member *find_cheapest(const Pool *pool, const Partition *partition, const
         if (!knows_topic)
             cost += COST_NEW_TOPIC + MIN(member->partitions / PARTITIONS_PER_COST, COST_RISK / 2);
         if (need == NEED_ANY && member->kind == CLIENT_BULK)
-            cost += COST_LINGER;
+            cost += broker_round_trip(broker) < NEAR ? COST_LINGER_NEARBY : COST_LINGER;
         if (need == NEED_BULK && !partition_is_primed(partition, member->serial, now))
             cost += COST_PRIMING;
         *found_free |= knows_topic && connection->requests + connection->overdue == 0;
