@@ -94,6 +94,10 @@ def _beside_held_rows(rig: Rig) -> Figures:
     with _pipeline(rig) as pipeline:
         _add_dead_letters(pipeline, rig.events(8_000_000), 500)
         running = pipeline.start()
+        # The stream first has to pass the gigabytes of WAL that adding the rows wrote.
+        written = pipeline.database.value("SELECT pg_current_wal_lsn()::text")
+        passed = "SELECT confirmed_flush_lsn >= %s::pg_lsn FROM pg_replication_slots WHERE slot_name = %s"
+        wait_for(lambda: pipeline.database.value(passed, [written, pipeline.slot]), "the stream", timeout=PATIENCE)
         figures = _wait_of_healthy_event(pipeline, running)
         began = time.monotonic()
         pipeline.shipper.command("dlq", "retry", "1", timeout=PATIENCE)

@@ -36,17 +36,12 @@ HEADINGS = {
     "guarded_ms": "With, ms",
     "runs": "Runs",
 }
-GRID_HEADINGS = [
-    "Broker",
-    "Events/s",
-    "Debezium",
-    "Ratio",
-    "p99, ms",
-    "Debezium",
-    "Ratio",
-    "Memory live, MB",
-    "In the backlog",
-    "Connections",
+# The grid's two tables. Each column is a heading, a figure, and the kind of run that it is taken from.
+SPEEDS = [("Events/s", "rate", "backlog"), ("p99, ms", "p99_ms", "live")]
+COSTS = [
+    ("CPU, µs/event", "relay_cpu_us", "backlog"),
+    ("Memory live, MB", "resident_mb", "live"),
+    ("In the backlog", "resident_mb", "backlog"),
 ]
 
 
@@ -81,25 +76,28 @@ def targets_table(results: Results) -> str:
     return _markdown(["Work", "Target", "Measured", ""], rows, "---")
 
 
-def _beside_debezium(table: Table, figure: str) -> list[str]:
+def _beside_debezium(table: Table, figure: str, kind: str) -> list[str]:
+    runs = {label: row for label, row in table.items() if label.endswith(kind)}
     found: list[float] = []
     with contextlib.suppress(KeyError):
-        found.append(best(table, DECODER, figure))
-        found.append(best(table, "Debezium", figure))
+        found.append(best(runs, DECODER, figure))
+        found.append(best(runs, "Debezium", figure))
         found.append(found[0] / found[1])
     return [*map(number, found), "", "", ""][:3]
 
 
-def _grid_row(title: str, table: Table) -> list[str]:
-    runs = [table.get(f"{DECODER}, {kind}") for kind in ("live", "backlog")]
-    memory = [number(run["resident_mb"]) if run else "" for run in runs]
-    connections = number(max(run["connections"] for run in runs if run))
-    return [title, *_beside_debezium(table, "rate"), *_beside_debezium(table, "p99_ms"), *memory, connections]
+def _comparison_table(results: Results, columns: list[tuple[str, str, str]]) -> str:
+    headings = ["Broker", *(text for heading, _, _ in columns for text in (heading, "Debezium", "Ratio"))]
+    rows = [
+        [cell.title, *(text for _, *wanted in columns for text in _beside_debezium(results[cell.name], *wanted))]
+        for cell in CELLS
+        if cell.name in results
+    ]
+    return _markdown(headings, rows, "---:") if rows else ""
 
 
 def grid_table(results: Results) -> str:
-    rows = [_grid_row(cell.title, results[cell.name]) for cell in CELLS if cell.name in results]
-    return _markdown(GRID_HEADINGS, rows, "---:") if rows else ""
+    return "\n".join(_comparison_table(results, columns) for columns in (SPEEDS, COSTS))
 
 
 def _environment_table(record: dict[str, Any]) -> str:
