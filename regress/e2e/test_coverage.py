@@ -97,7 +97,12 @@ def test_a_table_replaced_by_its_copy(bare_pipeline, database):
     running = pipeline.start()
     database.execute(insert("own", 1))
     replace_table(database, "true")
-    run_command(pipeline, refusal(running, "publication"))
+    assert "run outbox-shipper init" in refusal(running, "publication")
+    repair = pipeline.shipper.command("init", status=None)
+    if repair.status != 0:
+        # The shipper stopped before it could record that the old table's events were all delivered.
+        assert "may have the only copy" in repair.log
+        run_command(pipeline, repair.log)
     assert pipeline.numbers(2) == [1, 2]
 
 

@@ -216,7 +216,7 @@ def test_an_edit_neither_stops_pruning_nor_hastens_it(strict_pipeline, database,
     database.execute(f"UPDATE outbox_dlq SET {edit}")
     database.execute("SELECT outbox.dlq_discard(%s)", [letter["id"]])
     age_dead_letters(database)
-    pipeline.emit(1)
+    pipeline.emit(1, "other")  # the hold on the first aggregate may not have lifted yet
     pipeline.records(1)
     passed = "SELECT position >= screen_until FROM outbox.slots"
     wait_for(lambda: database.value(passed), "the stored position to pass the dead letter")
