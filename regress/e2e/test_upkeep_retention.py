@@ -156,7 +156,7 @@ def test_a_discarded_letter_stays_while_a_recovery_could_find_its_row(strict_pip
     [letter] = pipeline.wait_for_dead_letters("failed")
     pipeline.shipper.command("dlq", "discard", str(letter["id"]))
     age_dead_letters(database)
-    pipeline.emit(1)
+    pipeline.emit(1, "other")
     wait_for_watermark(pipeline)
     assert "cannot drop partition" in maintain(pipeline, status=1)
     assert len(pipeline.dead_letters()) == 1
